@@ -1,4 +1,4 @@
-// Package sidecar is what the tuck command does: it joins the settings, the session, the sleep policy and the socket.
+// Package sidecar is what the tuck command does: each verb asks the running sidecar, or opens the session itself.
 //
 // It serves that command, and takes the process for its own: it may change the process's user for good, replace it, or
 // start its binary again as a helper. A runtime talks to a sidecar through package client.
@@ -10,6 +10,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
@@ -23,31 +24,26 @@ type Flags struct {
 
 // Local is tuck on this machine, with its settings checked. A process may call Client and String freely, and one other method once.
 type Local struct {
-	flags Flags
-	cfg   *config.Config
+	settings *access.Settings
 }
 
 // Load reads the flags, the environment and the config file.
 func Load(flags Flags) (*Local, error) {
-	l := &Local{flags: flags}
-	if err := l.reload(); err != nil {
+	settings, err := access.Load(config.Flags(flags))
+	if err != nil {
 		return nil, err
 	}
-	return l, nil
+	return &Local{settings: settings}, nil
 }
 
-// reload is for when the workspace has changed hands, since the owner and the default paths follow from it.
-func (l *Local) reload() (err error) {
-	l.cfg, err = config.Load(config.Flags(l.flags))
-	return err
-}
+func (l *Local) config() *config.Config { return l.settings.Config }
 
 // Client returns a client of the socket that the settings lead to.
-func (l *Local) Client() *client.Client { return client.New(l.cfg.ClientSocket()) }
+func (l *Local) Client() *client.Client { return client.New(l.config().ClientSocket()) }
 
 // String names the session and its store.
 func (l *Local) String() string {
-	return fmt.Sprintf("the session %q in %q", l.cfg.Session, l.cfg.Store)
+	return fmt.Sprintf("the session %q in %q", l.config().Session, l.config().Store)
 }
 
 type progressKey struct{}
@@ -55,15 +51,4 @@ type progressKey struct{}
 // WithProgress returns a context under which long work calls report, from any goroutine.
 func WithProgress(ctx context.Context, report func(api.Progress)) context.Context {
 	return session.WithProgress(context.WithValue(ctx, progressKey{}, report), report)
-}
-
-// mendOverlay removes a dead mount, through which the workspace would look missing and its owner be unknown.
-func (l *Local) mendOverlay() error {
-	if l.cfg.Workspace == "" {
-		return nil
-	}
-	if recovered, err := recoverOverlay(l.cfg.Workspace); err != nil || !recovered {
-		return err
-	}
-	return l.reload()
 }

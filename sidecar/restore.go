@@ -5,9 +5,10 @@ import (
 	"path/filepath"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/engine"
 	"github.com/tuck/tuck/sidecar/internal/session"
-	"github.com/tuck/tuck/sidecar/internal/sleeper"
 )
 
 // RestoreOptions chooses what is restored.
@@ -25,41 +26,22 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 	if err := config.CheckSession(options.Fork); err != nil && options.Fork != "" {
 		return api.Woken{}, api.Errorf(api.CodeUsage, "--fork: %w", err)
 	}
-	if err := l.mendOverlay(); err != nil {
-		return api.Woken{}, err
-	}
-	if err := l.cfg.NeedWorkspace(); err != nil {
-		return api.Woken{}, err
-	}
-	wake := sleeper.WakeOptions{RestoreOptions: session.RestoreOptions{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force}}
-	wake.Release, wake.ReleaseErr = l.readRelease()
-	o, err := open(l.cfg, needs{roots: true, hook: true}, sleeper.Options{})
-	if err != nil {
-		return api.Woken{}, err
-	}
-	defer o.close()
-	return o.wake(ctx, wake)
-}
-
-func (o *opened) wake(ctx context.Context, options sleeper.WakeOptions) (api.Woken, error) {
-	// Read as the owner, since its text goes to the agent.
-	options.Template, options.TemplateErr = readTemplate(o.cfg.Wake.Template)
-	return o.sleeper.Wake(ctx, options)
+	return engine.Restore(ctx, l.settings, session.RestoreOptions{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
 }
 
 // Prompt returns what the last restore had to tell the agent.
 func (l *Local) Prompt(ctx context.Context) (api.Briefing, error) {
 	briefing, err := l.Client().Prompt(ctx)
-	if api.CodeOf(err) != api.CodeNoSidecar || l.cfg.NeedSession() != nil {
+	if api.CodeOf(err) != api.CodeNoSidecar || l.config().NeedSession() != nil {
 		return briefing, err
 	}
-	if !exists(filepath.Join(l.cfg.State, "state.db")) {
-		return api.Briefing{}, api.Errorf(api.CodeNoPrompt, "the session %q was not restored on this machine", l.cfg.Session)
+	if !access.Exists(filepath.Join(l.config().State, "state.db")) {
+		return api.Briefing{}, api.Errorf(api.CodeNoPrompt, "the session %q was not restored on this machine", l.config().Session)
 	}
-	o, err := open(l.cfg, needs{}, sleeper.Options{})
+	e, err := engine.Open(l.config(), access.Needs{}, engine.Options{})
 	if err != nil {
 		return api.Briefing{}, err
 	}
-	defer o.close()
-	return o.sleeper.Prompt()
+	defer e.Close()
+	return e.Waker.Prompt()
 }

@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -10,8 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
-	"github.com/tuck/tuck/sidecar/internal/sleeper"
+	"github.com/tuck/tuck/sidecar/internal/engine"
 )
 
 // Save makes a snapshot: through the sidecar if one serves this workspace, and otherwise by itself.
@@ -23,17 +23,17 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 		return saved, err
 	}
 
-	o, openErr := l.openWorkspace()
+	e, openErr := l.openWorkspace()
 	if api.CodeOf(openErr) == api.CodeStateLocked && api.CodeOf(err) == api.CodeOtherWorkspace {
 		return api.Saved{}, api.Errorf(api.CodeStateLocked, "%w; %w", openErr, err).WithHint(api.ErrorOf(err).Hint)
 	}
 	if openErr != nil {
 		return api.Saved{}, openErr
 	}
-	defer o.close()
-	saved, err = o.sleeper.Save(ctx, adopt)
-	if err == nil && l.cfg.DefaultStore {
-		saved.Warnings = append(saved.Warnings, defaultStoreWarning(l.cfg))
+	defer e.Close()
+	saved, err = e.Checkpoints.Save(ctx, adopt)
+	if err == nil && l.config().DefaultStore {
+		saved.Warnings = append(saved.Warnings, access.DefaultStoreWarning(l.config()))
 	}
 	return saved, err
 }
@@ -41,17 +41,17 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 // saveRequest insists on the settings that the caller chose. Those of the system's config file are not among them: the
 // service may override them from an environment that the caller cannot read.
 func (l *Local) saveRequest(adopt bool) api.SaveRequest {
-	ownFile := l.cfg.File != "" && l.cfg.File != config.SystemFile
+	ownFile := l.config().File != "" && l.config().File != config.SystemFile
 	chosen := func(flag, variable string) bool { return flag != "" || os.Getenv(variable) != "" || ownFile }
-	request := api.SaveRequest{Adopt: adopt, Workspace: api.Path(l.cfg.Workspace)}
-	if chosen(l.flags.Home, "TUCK_HOME") {
-		request.Home = api.Path(l.cfg.Home)
+	request := api.SaveRequest{Adopt: adopt, Workspace: api.Path(l.config().Workspace)}
+	if chosen(l.settings.Flags.Home, "TUCK_HOME") {
+		request.Home = api.Path(l.config().Home)
 	}
-	if chosen(l.flags.Store, "TUCK_STORE") && !l.cfg.DefaultStore {
-		request.Store = api.Path(l.cfg.Store)
+	if chosen(l.settings.Flags.Store, "TUCK_STORE") && !l.config().DefaultStore {
+		request.Store = api.Path(l.config().Store)
 	}
-	if chosen(l.flags.Session, "TUCK_SESSION") && !l.cfg.DefaultSession {
-		request.Session = l.cfg.Session
+	if chosen(l.settings.Flags.Session, "TUCK_SESSION") && !l.config().DefaultSession {
+		request.Session = l.config().Session
 	}
 	return request
 }
@@ -62,24 +62,24 @@ func (l *Local) Sleep(ctx context.Context, request api.SleepRequest) (api.Decide
 	decided, err := l.Client().Sleep(ctx, request)
 	stop()
 	// The caller may only be missing the settings of a service that is down, and the default store dies with the VM.
-	if api.CodeOf(err) != api.CodeNoSidecar || l.cfg.DefaultStore {
+	if api.CodeOf(err) != api.CodeNoSidecar || l.config().DefaultStore {
 		return decided, err
 	}
 
-	o, err := l.openWorkspace()
+	e, err := l.openWorkspace()
 	if err != nil {
 		return api.Decided{}, err
 	}
-	defer o.close()
-	if err := o.session.Watch(ctx, nil); err != nil {
+	defer e.Close()
+	if err := e.Session.Watch(ctx, nil); err != nil {
 		return api.Decided{}, err
 	}
 	var policy sync.WaitGroup
 	defer policy.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	policy.Go(func() { o.sleeper.Run(ctx) })
-	return o.sleeper.Sleep(ctx, request)
+	policy.Go(func() { e.Run(ctx) })
+	return e.Sleeper.Sleep(ctx, request)
 }
 
 // onItsOwn says whether the socket's answer shows that no sidecar serves this workspace.
@@ -89,20 +89,20 @@ func (l *Local) onItsOwn(answer error) bool {
 		return true
 	case api.CodeForbidden, api.CodeNoWorkspace:
 		// The VM's service works for someone else, or waits for a workspace that is not this one.
-		return l.cfg.DefaultSocket && l.cfg.ClientSocket() == config.ServiceSocket && unix.Access(l.cfg.Workspace, unix.W_OK) == nil
+		return l.config().DefaultSocket && l.config().ClientSocket() == config.ServiceSocket && unix.Access(l.config().Workspace, unix.W_OK) == nil
 	}
 	return false
 }
 
 // openWorkspace opens the session of a workspace that must exist.
-func (l *Local) openWorkspace() (*opened, error) {
-	if err := l.mendOverlay(); err != nil {
+func (l *Local) openWorkspace() (*engine.Engine, error) {
+	if err := l.settings.MendOverlay(); err != nil {
 		return nil, err
 	}
-	if err := needWorkspace(l.cfg); err != nil {
+	if err := access.NeedWorkspace(l.config()); err != nil {
 		return nil, err
 	}
-	return open(l.cfg, needs{hook: true}, sleeper.Options{})
+	return engine.Open(l.config(), access.Needs{Hook: true}, engine.Options{})
 }
 
 // relayProgress passes on the sidecar's progress, if anyone is looking, until stop is called.
@@ -115,7 +115,12 @@ func (l *Local) relayProgress(ctx context.Context) (stop func()) {
 	sidecar := l.Client()
 	var relay sync.WaitGroup
 	relay.Go(func() {
-		for pause(ctx, 250*time.Millisecond) {
+		for tick := time.Tick(250 * time.Millisecond); ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-tick:
+			}
 			if status, err := sidecar.Status(ctx); err == nil && status.Progress != nil {
 				report(*status.Progress)
 			}
@@ -125,18 +130,4 @@ func (l *Local) relayProgress(ctx context.Context) (stop func()) {
 		cancel()
 		relay.Wait()
 	}
-}
-
-// pause returns false if ctx ends first.
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
-	}
-}
-
-func defaultStoreWarning(cfg *config.Config) string {
-	return fmt.Sprintf("the default store %q is on this machine, and will not outlive it: name another with --store or TUCK_STORE", cfg.Store)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -28,7 +29,7 @@ func (l *Local) Verify(ctx context.Context, id string, rehearse bool) (api.Verif
 // Diff compares a snapshot with another or, if to is empty, with the workspace. Patch may be nil.
 func (l *Local) Diff(ctx context.Context, from, to string, patch io.Writer) (api.Diff, error) {
 	if to == "" {
-		if err := needWorkspace(l.cfg); err != nil {
+		if err := access.NeedWorkspace(l.config()); err != nil {
 			return api.Diff{}, err
 		}
 	}
@@ -51,12 +52,12 @@ func (l *Local) GC(ctx context.Context, olderThan time.Duration, dryRun bool) (a
 
 // onStore does work that takes no lock and needs no state.
 func onStore[Result any](l *Local, work func(session.Options) (Result, error)) (result Result, err error) {
-	a, err := becomeOwner(l.cfg, needs{})
+	a, err := access.BecomeOwner(l.config(), access.Needs{})
 	if err != nil {
 		return result, err
 	}
-	defer a.close()
-	options, err := a.options()
+	defer a.Close()
+	options, err := a.SessionOptions()
 	if err != nil {
 		return result, err
 	}

@@ -35,7 +35,7 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 			WithHint("give a path or a URL, not the transcript itself")
 	}
 	if r.Transcript != "" {
-		s.sess.SetTranscript(r.Transcript)
+		s.disk.SetTranscript(r.Transcript)
 	}
 	s.noteActivity(func(c *change) {
 		if r.Transcript != "" {
@@ -44,7 +44,7 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 		c.apply(fact)
 	})
 	if r.State == api.ActivityIdle {
-		s.set(func() { s.turnEnded = true })
+		s.set(func() { s.gate.turnEnded = true })
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (s *Sleeper) Drop(name string) error {
 // waits a moment for the store to stop saying that the VM is asleep.
 func (s *Sleeper) noteActivity(edit func(*change)) {
 	_ = s.update(edit)
-	s.awaitUnrecorded(context.Background(), 2*time.Second)
+	s.notary.awaitUnrecorded(context.Background(), 2*time.Second)
 }
 
 // holds returns those in force.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/facts"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
@@ -28,7 +28,7 @@ var broken = []api.Code{
 type partialError struct{ skipped api.Skipped }
 
 func (e partialError) Error() string {
-	work := filesOf(e.skipped, isRequired)
+	work := facts.Files(e.skipped, isRequired)
 	if len(work.First) == 0 {
 		return "the snapshot is partial"
 	}
@@ -49,7 +49,7 @@ func causeOf(err error) sleep.Cause {
 	if partial, ok := errors.AsType[partialError](err); ok {
 		cause.Code = string(api.CodePartial)
 		cause.Hint = "delete, move or ignore what was left out, or raise capture.max_file and capture.max_total"
-		if filesOf(partial.skipped, isHistory).Total > 0 {
+		if facts.Files(partial.skipped, isHistory).Total > 0 {
 			cause.Hint = "check with `tuck doctor` that the Git remote answers and holds the history, or raise capture.max_total"
 		}
 		cause.Permanent = staysPartial(partial.skipped)
@@ -75,37 +75,5 @@ func errorOf(cause sleep.Cause) *api.Error {
 func isRequired(tier api.Tier, _ api.Reason) bool {
 	return tier == api.TierRepository || tier == api.TierAgent
 }
-func isWork(tier api.Tier, _ api.Reason) bool       { return tier != api.TierNever }
-func isHistory(_ api.Tier, reason api.Reason) bool  { return reason == api.ReasonHistoryTooLarge }
-func isNotCache(_ api.Tier, reason api.Reason) bool { return reason != api.ReasonCache }
-
-// filesOf picks from a report of what was left out.
-func filesOf(skipped api.Skipped, wanted func(api.Tier, api.Reason) bool) brief.Files {
-	var files brief.Files
-	for _, total := range skipped.Totals {
-		if wanted(total.Tier, total.Reason) {
-			files.Total += total.Count
-		}
-	}
-	for _, e := range skipped.Entries {
-		if wanted(e.Tier, e.Reason) {
-			files.First = append(files.First, brief.File{Path: string(e.Path), Reason: string(e.Reason), Bytes: e.Bytes, Stale: e.Stale})
-		}
-	}
-	return files
-}
-
-func lostFiles(paths []api.Path, total int) brief.Files {
-	files := brief.Files{Total: total}
-	for _, path := range paths {
-		files.First = append(files.First, brief.File{Path: string(path)})
-	}
-	return files
-}
-
-func pointOf(s api.Snapshot, leftOut brief.Files) brief.Point {
-	return brief.Point{
-		ID: s.ID, Time: s.Time, Commit: s.Commit, Branch: string(s.Branch), Operation: s.Operation,
-		Complete: s.Complete, Home: s.Home, Files: s.Files, LeftOut: leftOut,
-	}
-}
+func isWork(tier api.Tier, _ api.Reason) bool      { return tier != api.TierNever }
+func isHistory(_ api.Tier, reason api.Reason) bool { return reason == api.ReasonHistoryTooLarge }

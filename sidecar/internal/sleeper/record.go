@@ -2,16 +2,13 @@ package sleeper
 
 import (
 	"cmp"
-	"context"
 	"crypto/rand"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
@@ -54,83 +51,14 @@ type change struct {
 	record
 	outbox hook.Outbox
 	events []api.Event
-	s      *Sleeper
-}
-
-func (s *Sleeper) apply(f sleep.Fact) {
-	_ = s.update(func(c *change) { c.apply(f) }) // update has dealt with a failure
-}
-
-// update makes a change, and stores it. An error means that it is not on the disk.
-func (s *Sleeper) update(edit func(*change)) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.updateLocked(edit)
-}
-
-func (s *Sleeper) updateLocked(edit func(*change)) error {
-	c := &change{record: s.record, outbox: s.outbox, s: s}
-	edit(c)
-	if s.storeErr == nil && reflect.DeepEqual(c.record, s.record) && reflect.DeepEqual(c.outbox, s.outbox) {
-		return nil
-	}
-	err := s.store(c)
-	if phase := c.Policy.Phase; err != nil && phase != sleep.Active && phase != sleep.Blocked {
-		outbox := c.outbox
-		for _, e := range c.events {
-			outbox = outbox.Remove(e.ID)
-		}
-		c = &change{record: s.record, outbox: outbox, s: s}
-		c.apply(sleep.Stuck{Cause: causeOf(err)})
-	}
-	s.adopt(c)
-	return err
-}
-
-func (s *Sleeper) store(c *change) error {
-	if len(c.events) > 0 {
-		fault.Point("outbox.before-queue")
-	}
-	c.Clock = s.clock.read()
-	err := s.db.PutWithOutbox(recordKey, c.record, c.outbox)
-	if err != nil {
-		err = api.Errorf(api.CodeStateUnwritable, "store the sleep budget: %w", err).
-			WithHint("make room on the disk that holds tuck's state directory")
-		if s.storeErr == nil {
-			s.opts.Log.Error("the state cannot be stored", "error", err)
-		}
-	}
-	if s.storeErr = err; len(c.events) > 0 {
-		fault.Point("outbox.queued")
-	}
-	return err
-}
-
-func (s *Sleeper) adopt(c *change) {
-	if p := c.Policy; p.Phase != s.record.Policy.Phase || p.Attempts != s.record.Policy.Attempts {
-		s.opts.Log.Info("sleep", "state", p.Phase, "attempts", p.Attempts, "cause", p.Cause.Message)
-	}
-	s.record, s.outbox = c.record, c.outbox
-	s.queued += len(c.events)
-	for _, e := range c.events {
-		s.publish(e)
-	}
-	s.broadcast()
-}
-
-// retryStore stores what a full disk kept in memory.
-func (s *Sleeper) retryStore(ctx context.Context) {
-	for s.await(ctx, func() bool { return s.storeErr != nil }) {
-		pause(ctx, 5*time.Second)
-		_ = s.update(func(*change) {})
-	}
+	ledger *ledger
 }
 
 // apply moves the policy on, and queues what it says.
 func (c *change) apply(f sleep.Fact) {
 	before := c.Policy
 	var said []sleep.Say
-	c.Policy, said = sleep.Next(c.s.rules, before, c.s.clock.now(), f)
+	c.Policy, said = sleep.Next(c.ledger.rules, before, c.ledger.clock.now(), f)
 	if c.Policy.Phase == sleep.Active && (before.Phase != sleep.Active || c.Policy.InTurn) {
 		c.Standing = nil
 	}
@@ -158,18 +86,18 @@ func (c *change) say(say sleep.Say) {
 		c.queue(api.Event{Type: api.EventReleaseWithdrawn, Snapshot: c.Release.Snapshot, Withdraws: c.Release.ID, Reason: reason})
 		c.Release, c.Standing = nil, nil
 	case sleep.SayCause:
-		c.queue(api.Event{Type: api.EventNotice, Notice: c.s.blockNotice(p)})
+		c.queue(api.Event{Type: api.EventNotice, Notice: c.ledger.blockNotice(p)})
 	case sleep.SayBlocked:
-		c.queue(api.Event{Type: api.EventBlocked, Error: errorOf(blockCause(p)), Reason: c.s.obstacle(p)})
+		c.queue(api.Event{Type: api.EventBlocked, Error: errorOf(blockCause(p)), Reason: c.ledger.obstacle(p)})
 	}
 }
 
 // queue completes an event, and hands it to the outbox and the subscribers.
 func (c *change) queue(e api.Event) api.Event {
-	e.ID, e.Time, e.Session = rand.Text(), time.Now().UTC(), c.s.opts.Config.Session
+	e.ID, e.Time, e.Session = rand.Text(), time.Now().UTC(), c.ledger.opts.Config.Session
 	e = hook.Fit(e)
 	switch {
-	case c.s.opts.Hook == nil:
+	case c.ledger.opts.Hook == nil:
 	case e.Type == api.EventReleaseWithdrawn:
 		c.outbox = c.outbox.Withdraw(e)
 	default:
@@ -194,14 +122,14 @@ func blockCause(p sleep.State) sleep.Cause {
 
 func unheard(p sleep.State) bool { return p.Obstacle.Code == string(api.CodeNoticeUndelivered) }
 
-func (s *Sleeper) obstacle(p sleep.State) string {
-	return cmp.Or(p.Obstacle.Message, noFallback(s.opts.Config))
+func (l *ledger) obstacle(p sleep.State) string {
+	return cmp.Or(p.Obstacle.Message, noFallback(l.opts.Config))
 }
 
-func (s *Sleeper) blockNotice(p sleep.State) string {
+func (l *ledger) blockNotice(p sleep.State) string {
 	const fenced = string(api.CodeFenced)
 	cause := cmp.Or(p.Cause, p.Obstacle)
-	block := brief.Block{Cause: cause.Message, Hint: cause.Hint, Obstacle: s.obstacle(p), Fenced: cause.Code == fenced || p.Obstacle.Code == fenced}
+	block := brief.Block{Cause: cause.Message, Hint: cause.Hint, Obstacle: l.obstacle(p), Fenced: cause.Code == fenced || p.Obstacle.Code == fenced}
 	if unheard(p) {
 		block.Cause, block.Hint, block.HookHint = p.Cause.Message, p.Cause.Hint, p.Obstacle.Hint
 	}

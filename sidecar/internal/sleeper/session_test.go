@@ -125,7 +125,3 @@ func (p *process) SetRelease(ctx context.Context, r *session.Release) error {
 		return nil
 	})
 }
-
-func (p *process) Restore(context.Context, session.RestoreOptions) error {
-	return errRefused
-}

@@ -11,15 +11,15 @@ import (
 // Sleep runs the policy now, and waits for its end. The policy goes on if ctx ends first.
 func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, error) {
 	// A write from before the request must not pass for one during the final save.
-	if err := s.sess.Healthy(ctx); err != nil {
+	if err := s.disk.Healthy(ctx); err != nil {
 		return api.Decided{}, err
 	}
-	s.noteWrites()
+	s.witness.noteWrites()
 	if s.policy().Release.Fallback {
-		s.checkRelease(ctx) // any other release is proved again from the start
+		s.witness.checkRelease(ctx) // any other release is proved again from the start
 	}
 	_ = s.update(func(c *change) {
-		c.apply(sleep.Asked{Retry: r.Retry, AcceptPartial: r.AcceptPartial, Refused: s.refusal() != ""})
+		c.apply(sleep.Asked{Retry: r.Retry, AcceptPartial: r.AcceptPartial, Refused: s.messenger.refusal() != ""})
 	})
 	for {
 		if !s.await(ctx, func() bool { return s.owesNotice() || decisionOf(s.record.Policy) != "" }) {
@@ -30,7 +30,7 @@ func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, e
 				c.apply(sleep.Delivered{})
 			}
 		})
-		s.awaitHook(ctx)
+		s.messenger.awaitHook(ctx)
 		if decided := s.decided(); decided.Decision != "" {
 			return decided, nil
 		}
@@ -40,14 +40,6 @@ func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, e
 // owesNotice reports whether a notice waits for the reply to be its delivery.
 func (s *Sleeper) owesNotice() bool {
 	return s.opts.Hook == nil && s.record.Policy.AwaitsNotice()
-}
-
-// awaitHook waits until the manager has heard the decision, or has failed to.
-func (s *Sleeper) awaitHook(ctx context.Context) {
-	if s.opts.Hook == nil || s.policy().Phase == sleep.Active {
-		return
-	}
-	s.awaitFor(ctx, s.rules.Announce, func() bool { return !s.pending() || s.hookErr != nil })
 }
 
 func decisionOf(p sleep.State) api.Decision {
@@ -78,22 +70,12 @@ func (s *Sleeper) decided() api.Decided {
 		decided.Awake = s.awake(p)
 		return decided
 	}
-	outbox := s.outboxStatus()
+	outbox := s.messenger.outboxStatus()
 	if outbox.Pending > 0 {
 		decided.Warnings = append(decided.Warnings, "the manager has not been told yet, and tuck will keep trying: "+outbox.LastError)
 	}
-	if why := s.refusal(); why != "" {
+	if why := s.messenger.refusal(); why != "" {
 		decided.Warnings = append(decided.Warnings, "the manager refused the release, and `tuck sleep --retry` sends a new one: "+why)
 	}
 	return decided
-}
-
-// refusal says why the manager rejected the release that stands, if it did.
-func (s *Sleeper) refusal() string {
-	for _, rejected := range s.outbox.Status().Rejected {
-		if release := s.record.Release; release != nil && rejected.ID == release.ID {
-			return rejected.Reason
-		}
-	}
-	return ""
 }

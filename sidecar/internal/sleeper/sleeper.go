@@ -1,4 +1,5 @@
-// Package sleeper carries out the sleep policy: it makes checkpoints and final saves, tells the manager, and wakes.
+// Package sleeper carries out the sleep policy: it watches for activity, makes the final save, proves a way back,
+// records the release and tells the manager. Each of those is a part of its own, and they meet in the ledger.
 //
 // A decision and the events that announce it are stored in one transaction, before anything acts on them. When
 // that fails, only a step away from sleep is kept. No lock is held across a call to the store, Git or the hook, and
@@ -12,37 +13,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tuck/tuck/journal"
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/tuck/tuck/policy/sleep"
-	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
-
-// saver is what the sleeper needs of a session.
-type saver interface {
-	Status() session.Status
-	Changed() <-chan struct{}
-	// Healthy is also a barrier: once it returns, Status covers every earlier write.
-	Healthy(ctx context.Context) error
-	Work(ctx context.Context) (string, error)
-	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
-	Snapshots(ctx context.Context) ([]api.Snapshot, error)
-	Verify(ctx context.Context, id string) (api.Verified, error)
-	Lost(ctx context.Context, id string) (paths []api.Path, total int, err error)
-	SetRelease(ctx context.Context, r *session.Release) error
-	SetTranscript(location string)
-	Restore(ctx context.Context, o session.RestoreOptions) error
-}
-
-// database is what the sleeper needs of a journal.State.
-type database interface {
-	Get(key string, into any) (found bool, err error)
-	Put(key string, value any) error
-	Outbox() ([]journal.Message, error)
-	PutWithOutbox(key string, value any, outbox []journal.Message) error
-}
 
 // Options configures a Sleeper.
 type Options struct {
@@ -50,73 +27,65 @@ type Options struct {
 	// Hook is nil if there is none.
 	Hook hook.Sender
 	Log  *slog.Logger
-	// OnSave, if not nil, hears of every save.
-	OnSave func(saved api.Saved, took time.Duration, err error)
 	// OnChecked, if not nil, hears that a snapshot's verification, or its comparison with the disk, has ended.
 	OnChecked func()
 }
 
 // Sleeper serves one session. It is safe for concurrent use.
 type Sleeper struct {
-	opts  Options
-	rules sleep.Rules
-	sess  saver
-	db    database
-	clock clock
+	*ledger
+	disk      watched
+	witness   *witness
+	prover    *prover
+	notary    *notary
+	messenger *messenger
+	gate      *Gate
+	ping      chan struct{}
+}
 
-	ping chan struct{}
-	// recording orders the writes of a release to the store. It is a channel so that a wait can be cancelled.
-	recording chan struct{}
-
-	mu     sync.Mutex
-	record record
-	outbox hook.Outbox
-	// pulse is closed and replaced whenever something that a loop may wait for has changed.
-	pulse       chan struct{}
-	subscribers map[chan api.Event]struct{}
-	// queued counts the events since the start.
-	queued         int
-	lastWrite      time.Time
-	turnEnded      bool
-	lastSaved      api.Saved
-	stopCheckpoint context.CancelFunc
-
-	storeErr, saveErr, hookErr, unrecordErr error
+// workspace is all that the parts need of a session.
+type workspace interface {
+	watched
+	snapshots
+	releases
 }
 
 // New loads what the session's state directory remembers.
-func New(sess *session.Session, o Options) (*Sleeper, error) {
+func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
 	boot, uptime, err := readUptime()
 	if err != nil {
 		return nil, err
 	}
-	return load(sess, sess.State(), o, boot, uptime)
-}
-
-func load(sess saver, db database, o Options, boot string, uptime time.Duration) (*Sleeper, error) {
-	if o.Log == nil {
-		o.Log = slog.Default()
-	}
-	if o.OnChecked == nil {
-		o.OnChecked = func() {}
-	}
-	s := &Sleeper{
-		opts: o, rules: rulesOf(o.Config), sess: sess, db: db,
-		ping: make(chan struct{}), recording: make(chan struct{}, 1), pulse: make(chan struct{}),
-		record:         record{Policy: sleep.State{Phase: sleep.Active}},
-		subscribers:    map[chan api.Event]struct{}{},
-		stopCheckpoint: func() {},
-	}
-	if _, err := db.Get(recordKey, &s.record); err != nil {
-		return nil, fmt.Errorf("load the sleep budget: %w", err)
-	}
-	var err error
-	if s.outbox, err = db.Outbox(); err != nil {
+	l, err := loadLedger(sess.State(), o, boot, uptime)
+	if err != nil {
 		return nil, err
 	}
-	s.clock = clock{origin: s.record.Clock.Later(boot, uptime), since: time.Now(), rebooted: boot != s.record.Clock.Boot}
-	sess.SetTranscript(s.record.Transcript)
-	return s, nil
+	return assemble(l, sess, saver), nil
+}
+
+func assemble(l *ledger, sess workspace, saver saver) *Sleeper {
+	s := &Sleeper{ledger: l, disk: sess, ping: make(chan struct{})}
+	s.witness = &witness{ledger: l, disk: sess}
+	s.prover = &prover{ledger: l, witness: s.witness, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
+	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: make(chan struct{}, 1)}
+	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}
+	s.gate = &Gate{ledger: l, witness: s.witness, prover: s.prover, notary: s.notary, messenger: s.messenger}
+	sess.SetTranscript(l.record.Transcript)
+	return s
+}
+
+// Gate returns the policy's side of checkpoints.
+func (s *Sleeper) Gate() *Gate { return s.gate }
+
+// Run carries out the policy until ctx ends. The session must be watching. The loops in beside start with the policy's
+// own, once it knows of this start.
+func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
+	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
+	var loops sync.WaitGroup
+	for _, loop := range append(beside, s.decide, s.witness.watch, s.messenger.deliver, s.notary.unrecord, s.retryStore) {
+		loops.Go(func() { loop(ctx) })
+	}
+	loops.Wait()
 }
 
 func rulesOf(c *config.Config) sleep.Rules {
@@ -139,16 +108,6 @@ func noFallback(c *config.Config) string {
 	return ""
 }
 
-// Run carries out the policy until ctx ends. The session must be watching.
-func (s *Sleeper) Run(ctx context.Context) {
-	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
-	var loops sync.WaitGroup
-	for _, loop := range []func(context.Context){s.decide, s.watch, s.checkpoint, s.deliver, s.unrecord, s.retryStore} {
-		loops.Go(func() { loop(ctx) })
-	}
-	loops.Wait()
-}
-
 // Healthy reports whether the loop that decides still answers.
 func (s *Sleeper) Healthy(ctx context.Context) error {
 	select {
@@ -159,30 +118,6 @@ func (s *Sleeper) Healthy(ctx context.Context) error {
 	}
 }
 
-// await waits until ready, which runs under the lock, returns true. It returns false if ctx ends first.
-func (s *Sleeper) await(ctx context.Context, ready func() bool) bool {
-	for ctx.Err() == nil {
-		s.mu.Lock()
-		done, pulse := ready(), s.pulse
-		s.mu.Unlock()
-		if done {
-			return true
-		}
-		select {
-		case <-pulse:
-		case <-ctx.Done():
-		}
-	}
-	return false
-}
-
-// awaitFor is await with a limit.
-func (s *Sleeper) awaitFor(ctx context.Context, limit time.Duration, ready func() bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	s.await(ctx, ready)
-}
-
 func pause(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
@@ -190,21 +125,7 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
-// set changes fields that are not stored, and wakes the loops.
-func (s *Sleeper) set(change func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change()
-	s.broadcast()
-}
-
-func (s *Sleeper) broadcast() {
-	close(s.pulse)
-	s.pulse = make(chan struct{})
-}
-
-func (s *Sleeper) policy() sleep.State {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.record.Policy
+// newBackoff has jitter, so that a fleet does not come back at once after an outage.
+func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: most, Multiplier: 2, RandomizationFactor: 0.2}
 }

@@ -62,7 +62,7 @@ func (w *world) count(counter *int) (n int) {
 
 // strand leaves a recovery point, a later edit, and a store that refuses writes.
 func (w *world) strand() {
-	if _, err := w.Save(context.Background(), false); err != nil {
+	if _, err := w.checkpoints.Save(context.Background(), false); err != nil {
 		w.t.Fatalf("%v", err)
 	}
 	w.do(func() { w.writesRefused = true })
@@ -88,7 +88,7 @@ func TestQuietSidecarLeavesTheStoreAlone(t *testing.T) {
 func TestASaveReplacesTheCheckpointThatWasDue(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.report(api.ActivityBusy)
-		if _, err := w.Save(context.Background(), false); err != nil {
+		if _, err := w.checkpoints.Save(context.Background(), false); err != nil {
 			t.Fatal(err)
 		}
 		w.pass(time.Hour)
@@ -362,7 +362,7 @@ func TestShutdownSavesAndWithdraws(t *testing.T) {
 		w.sleep(api.DecisionSleep, api.SleepRequest{})
 		w.stop()
 		w.write(edit)
-		saved, err := w.Shutdown(context.Background())
+		saved, err := w.checkpoints.Last(context.Background())
 		if err != nil || w.find(saved.ID).disk != w.disk || w.released != nil {
 			t.Fatalf("saved %+v, %v; the store's release is %+v", saved, err, w.released)
 		}

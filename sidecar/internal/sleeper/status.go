@@ -6,7 +6,6 @@ import (
 
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
 // Status never waits for a save or the hook.
@@ -17,7 +16,7 @@ func (s *Sleeper) Status() api.SleepStatus {
 	status := api.SleepStatus{
 		State: api.SleepState(p.Phase), Attempts: p.Attempts, MaxAttempts: s.rules.Attempts,
 		Awake: s.awake(p), Holds: s.holds(p), Cause: errorOf(blockCause(p)), Release: s.record.Release,
-		Transcript: s.record.Transcript, Outbox: s.outboxStatus(),
+		Transcript: s.record.Transcript, Outbox: s.messenger.outboxStatus(),
 	}
 	if s.clock.now() < p.BusyUntil {
 		status.Activity = api.ActivityBusy
@@ -27,16 +26,8 @@ func (s *Sleeper) Status() api.SleepStatus {
 	if at, _ := p.Due(s.rules); p.Phase == sleep.Active || p.Phase == sleep.Saving && !p.Trying {
 		status.NextTry = s.clock.wall(at)
 	}
-	if s.saveErr != nil {
-		status.CheckpointError = errorOf(causeOf(s.saveErr))
-	}
-	return status
-}
-
-func (s *Sleeper) outboxStatus() api.OutboxStatus {
-	status := s.outbox.Status()
-	if s.hookErr != nil && status.Pending > 0 {
-		status.LastError = hook.Clip(s.hookErr.Error())
+	if _, err := s.prover.saver.Last(); err != nil {
+		status.CheckpointError = errorOf(causeOf(err))
 	}
 	return status
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/checkpoint"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
@@ -47,7 +48,8 @@ type world struct {
 	config *config.Config
 	noHook bool
 	*Sleeper
-	stop func()
+	checkpoints *checkpoint.Checkpoints
+	stop        func()
 
 	mu        sync.Mutex
 	process   *process
@@ -102,13 +104,17 @@ func (w *world) start() {
 	if w.noHook {
 		o.Hook = nil
 	}
-	s, err := load(p, p, o, fmt.Sprint("boot ", w.boot), time.Since(w.bootedAt))
+	l, err := loadLedger(p, o, fmt.Sprint("boot ", w.boot), time.Since(w.bootedAt))
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
+	saver := checkpoint.NewSaver(p, o.Log, nil)
+	s := assemble(l, p, saver)
+	checkpoints := checkpoint.New(saver, s.Gate(), w.config.Capture.Interval.Duration, func() time.Duration { return 0 })
+	w.checkpoints = checkpoints
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { s.Run(ctx) })
+	running.Go(func() { s.Run(ctx, checkpoints.Run) })
 	w.Sleeper, w.stop = s, func() { cancel(); running.Wait() }
 	synctest.Wait()
 }
@@ -207,8 +213,6 @@ func (p *process) Get(key string, into any) (found bool, err error) {
 }
 
 func (p *process) Outbox() ([]journal.Message, error) { return p.w.messages, nil }
-
-func (p *process) Put(key string, value any) error { return p.PutWithOutbox(key, value, p.w.messages) }
 
 func (p *process) PutWithOutbox(key string, value any, outbox []journal.Message) error {
 	return p.local(func() (err error) {

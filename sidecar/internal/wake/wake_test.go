@@ -1,4 +1,4 @@
-package sleeper
+package wake
 
 import (
 	"testing"

@@ -1,4 +1,4 @@
-package sidecar
+package service
 
 import (
 	"context"
@@ -10,16 +10,17 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/privilege"
 	"github.com/tuck/tuck/sidecar/internal/socket"
 )
 
 func (r *runner) socketPath() string {
-	if r.options.Service && r.cfg.DefaultSocket && r.startedAsRoot {
+	if r.options.Boot && r.Config.DefaultSocket && r.startedAsRoot {
 		return config.ServiceSocket
 	}
-	return r.cfg.Socket
+	return r.Config.Socket
 }
 
 // refuseSecond keeps a second sidecar from taking the socket of the first, or disturbing its overlay.
@@ -42,14 +43,20 @@ func (r *runner) listenAsRoot() (net.Listener, error) {
 		return r.activatedListener()
 	}
 	dir := filepath.Dir(r.socketPath())
-	if r.cfg.Owner == nil || !privilege.RootsAlone(dir) || within(dir, r.cfg.State) || within(dir, r.cfg.AsWritten(r.cfg.State)) {
+	if r.Config.Owner == nil || !privilege.RootsAlone(dir) || access.Within(dir, r.Config.State) || access.Within(dir, r.Config.AsWritten(r.Config.State)) {
 		return nil, nil
 	}
-	return r.listen(r.cfg.Owner.UID, privilege.MakeDirs(dir, 0o755))
+	if err := privilege.MakeDirs(dir, 0o755); err != nil {
+		return nil, r.cannotListen(err)
+	}
+	return r.listen(r.Config.Owner.UID)
 }
 
 func (r *runner) listenAsOwner() (net.Listener, error) {
-	return r.listen(os.Geteuid(), os.MkdirAll(filepath.Dir(r.socketPath()), 0o700))
+	if err := os.MkdirAll(filepath.Dir(r.socketPath()), 0o700); err != nil {
+		return nil, r.cannotListen(err)
+	}
+	return r.listen(os.Geteuid())
 }
 
 // relisten binds the socket again whenever it is deleted, as it is with the state directory, until ctx ends.
@@ -68,13 +75,29 @@ func (r *runner) relisten(ctx context.Context, serve func(net.Listener)) {
 	}
 }
 
-func (r *runner) listen(uid int, dirErr error) (listener net.Listener, err error) {
-	if err = dirErr; err == nil {
-		listener, err = socket.Listen(r.socketPath(), uid)
-	}
+func (r *runner) listen(uid int) (net.Listener, error) {
+	listener, err := socket.Listen(r.socketPath(), uid)
 	if err != nil {
-		return nil, api.Errorf(api.CodeConfig, "listen at %q: %w", r.socketPath(), err).
-			WithHint("name a path that can be made with --socket or TUCK_SOCKET")
+		return nil, r.cannotListen(err)
 	}
 	return listener, nil
+}
+
+func (r *runner) cannotListen(err error) error {
+	return api.Errorf(api.CodeConfig, "listen at %q: %w", r.socketPath(), err).
+		WithHint("name a path that can be made with --socket or TUCK_SOCKET")
+}
+
+func (r *runner) activatedListener() (*net.UnixListener, error) {
+	listener, err := net.FileListener(r.activated)
+	if err != nil {
+		return nil, api.Errorf(api.CodeConfig, "use the socket that systemd passed: %w", err)
+	}
+	local, ok := listener.(*net.UnixListener)
+	if !ok {
+		_ = listener.Close()
+		return nil, api.Errorf(api.CodeConfig, "the socket that systemd passed is not a Unix socket, so its peers could not be checked").
+			WithHint("give ListenStream a path in tuck.socket")
+	}
+	return local, nil
 }

@@ -1,32 +1,32 @@
-package sidecar
+package service
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"syscall"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/server"
 )
 
 // boot is what the service does before it watches: it restores if it must, and waits for the workspace.
 func (r *runner) boot(ctx context.Context) error {
-	if r.cfg.DefaultStore {
+	if r.Config.DefaultStore {
 		return api.Errorf(api.CodeConfig, "the service refuses the default store: it is on this VM, and would die with it").
 			WithHint("set TUCK_STORE in /etc/tuck/tuck.env, or store in /etc/tuck/tuck.toml")
 	}
-	if r.cfg.Workspace == "" {
+	if r.Config.Workspace == "" {
 		return api.Errorf(api.CodeConfig, "the service has no workspace").
 			WithHint("set workspace in /etc/tuck/tuck.toml, or TUCK_WORKSPACE in /etc/tuck/tuck.env")
 	}
 	if err := r.restoreOnce(ctx); err != nil {
 		return err
 	}
-	if exists(r.cfg.Workspace) {
-		return r.reload()
+	if access.Exists(r.Config.Workspace) {
+		return r.Reload()
 	}
 	return r.awaitWorkspace(ctx)
 }
@@ -56,17 +56,17 @@ func (r *runner) restoreOnce(ctx context.Context) error {
 
 // awaitWorkspace reports ready first, since what makes the workspace is often ordered after this service.
 func (r *runner) awaitWorkspace(ctx context.Context) error {
-	workspace := r.cfg.Workspace
+	workspace := r.Config.Workspace
 	r.log.Info("waiting for the workspace", "workspace", workspace)
 	r.systemd.ready(fmt.Sprintf("waiting for the workspace %q", workspace))
-	missing := func() bool { return !exists(workspace) }
+	missing := func() bool { return !access.Exists(workspace) }
 	for missing() {
 		if err := r.refuseWhile(ctx, missing); err != nil {
 			return err
 		}
 		settle(ctx, workspace)
 	}
-	return errors.Join(ctx.Err(), r.reload())
+	return errors.Join(ctx.Err(), r.Reload())
 }
 
 func (r *runner) refuseWhile(ctx context.Context, missing func() bool) error {
@@ -80,23 +80,9 @@ func (r *runner) refuseWhile(ctx context.Context, missing func() bool) error {
 		return err
 	}
 	defer listener.Close()
-	reason := api.Errorf(api.CodeNoWorkspace, "the sidecar is waiting for the workspace %q, which does not exist yet", r.cfg.Workspace).
+	reason := api.Errorf(api.CodeNoWorkspace, "the sidecar is waiting for the workspace %q, which does not exist yet", r.Config.Workspace).
 		WithHint("clone the repository there, or correct the service's workspace")
 	return server.Refuse(ctx, r.log, listener, reason, missing)
-}
-
-func (r *runner) activatedListener() (*net.UnixListener, error) {
-	listener, err := net.FileListener(r.activated)
-	if err != nil {
-		return nil, api.Errorf(api.CodeConfig, "use the socket that systemd passed: %w", err)
-	}
-	local, ok := listener.(*net.UnixListener)
-	if !ok {
-		_ = listener.Close()
-		return nil, api.Errorf(api.CodeConfig, "the socket that systemd passed is not a Unix socket, so its peers could not be checked").
-			WithHint("give ListenStream a path in tuck.socket")
-	}
-	return local, nil
 }
 
 // settle waits, for a few seconds at most, until a new directory has stopped changing: it is often made by root, filled,

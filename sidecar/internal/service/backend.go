@@ -1,4 +1,4 @@
-package sidecar
+package service
 
 import (
 	"context"
@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/engine"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/sleeper"
 )
@@ -17,7 +19,7 @@ import (
 type backend struct {
 	*sleeper.Sleeper
 	cfg      *config.Config
-	session  *session.Session
+	engine   *engine.Engine
 	tracking tracking
 	progress *progress
 }
@@ -26,7 +28,7 @@ type backend struct {
 const maxWriters = 100
 
 func (b *backend) Status() api.Status {
-	changes := b.session.Status()
+	changes := b.engine.Session.Status()
 	status := api.Status{
 		SleepStatus: b.Sleeper.Status(),
 		PID:         os.Getpid(), Workspace: api.Path(b.cfg.Workspace), Home: api.Path(b.cfg.Home),
@@ -53,14 +55,16 @@ func (b *backend) Save(ctx context.Context, request api.SaveRequest) (api.Saved,
 	if err := serves(b.cfg, request); err != nil {
 		return api.Saved{}, err
 	}
-	return b.Sleeper.Save(b.progress.follow(ctx), request.Adopt)
+	return b.engine.Checkpoints.Save(b.progress.follow(ctx), request.Adopt)
 }
+
+func (b *backend) Prompt() (api.Briefing, error) { return b.engine.Waker.Prompt() }
 
 // serves fails if a save here would not be the one that the caller means.
 func serves(cfg *config.Config, request api.SaveRequest) error {
 	var what, own string
 	switch {
-	case request.Workspace != "" && !within(string(request.Workspace), cfg.Workspace):
+	case request.Workspace != "" && !access.Within(string(request.Workspace), cfg.Workspace):
 		what, own = "workspace", cfg.Workspace
 	case request.Home != "" && string(request.Home) != cfg.Home:
 		what, own = "home", cfg.Home

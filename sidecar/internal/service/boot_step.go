@@ -1,4 +1,4 @@
-package sidecar
+package service
 
 import (
 	"bytes"
@@ -15,7 +15,11 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/sleeper"
+	"github.com/tuck/tuck/sidecar/internal/access"
+	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/engine"
+	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // The boot's steps run in children, because each becomes the owner for good, and the service needs root after them:
@@ -33,7 +37,7 @@ const (
 
 type bootRequest struct {
 	Step  bootStep
-	Flags Flags
+	Flags config.Flags
 }
 
 type bootReply struct {
@@ -46,14 +50,14 @@ type bootReply struct {
 func (r *runner) inChild(ctx context.Context, step bootStep) (bootReply, error) {
 	var reply bootReply
 	child := exec.CommandContext(ctx, "/proc/self/exe")
-	child.Args, child.Env, child.Stderr = []string{bootName}, helperEnvironment(), os.Stderr
+	child.Args, child.Env, child.Stderr = []string{bootName}, access.HelperEnvironment(), os.Stderr
 	// The child stops when its input closes, as it also does if this process is killed.
 	input, err := child.StdinPipe()
 	if err != nil {
 		return reply, err
 	}
 	child.Cancel, child.WaitDelay = input.Close, 10*time.Second
-	go func() { _ = json.NewEncoder(input).Encode(bootRequest{Step: step, Flags: r.flags}) }()
+	go func() { _ = json.NewEncoder(input).Encode(bootRequest{Step: step, Flags: r.Flags}) }()
 	output, err := child.Output()
 	if err == nil {
 		err = json.Unmarshal(output, &reply)
@@ -80,15 +84,15 @@ func runBootStep() error {
 		cancel()
 	}()
 	var reply bootReply
-	l, err := Load(request.Flags)
+	settings, err := access.Load(request.Flags)
 	switch {
 	case err != nil:
 	case request.Step == stepCheck:
-		reply, err = l.check(ctx)
+		reply, err = check(ctx, settings)
 	case request.Step == stepRefill:
-		reply.Woken, err = l.refill(ctx)
+		reply.Woken, err = refill(ctx, settings.Config)
 	default:
-		reply.Woken, err = l.Restore(ctx, RestoreOptions{})
+		reply.Woken, err = engine.Restore(ctx, settings, session.RestoreOptions{})
 	}
 	if err != nil {
 		reply.Error = api.ErrorOf(err)
@@ -97,32 +101,33 @@ func runBootStep() error {
 }
 
 // check finds which restore, if any, this VM needs.
-func (l *Local) check(ctx context.Context) (reply bootReply, err error) {
-	release, releaseErr := l.readRelease() // which matters only to a restore
-	o, err := open(l.cfg, needs{hook: true}, sleeper.Options{})
+func check(ctx context.Context, settings *access.Settings) (reply bootReply, err error) {
+	cfg := settings.Config
+	release, releaseErr := settings.ReadRelease() // which matters only to a restore
+	e, err := engine.Open(cfg, access.Needs{Hook: true}, engine.Options{})
 	if err != nil {
 		return reply, err
 	}
-	defer o.close()
-	claimed, err := o.session.Claimed(ctx)
+	defer e.Close()
+	claimed, err := e.Session.Claimed(ctx)
 	if err != nil {
 		return reply, err
 	}
 	// A release proves that there was work: if the store has none, the restore must fail, not the session start afresh.
 	released := len(bytes.TrimSpace(release)) > 0
-	needed, err := o.session.NeedsRestore(ctx)
+	needed, err := e.Session.NeedsRestore(ctx)
 	switch {
 	case err != nil:
 		// The store cannot say. A restore will fail for the same cause, and tell the manager.
-		reply.Woken, err = o.wake(ctx, sleeper.WakeOptions{Release: release, ReleaseErr: releaseErr})
+		reply.Woken, err = e.Wake(ctx, wake.Options{Release: release, ReleaseErr: releaseErr})
 		if api.CodeOf(err) == api.CodeUnknownSession && !released {
 			err = nil
 		}
 	case needed, released && !claimed:
 		reply.Next = stepRestore
-	case err == nil && claimed && vacant(l.cfg.Workspace):
+	case claimed && vacant(cfg.Workspace):
 		var saved []api.Snapshot
-		if saved, err = o.session.Snapshots(ctx); len(saved) > 0 && saved[0].Commit != "" {
+		if saved, err = e.Session.Snapshots(ctx); len(saved) > 0 && saved[0].Commit != "" {
 			reply.Next = stepRefill
 		} else if api.CodeOf(err) == api.CodeFenced {
 			err = nil // the session has moved on, and a restore would take it back
@@ -133,17 +138,17 @@ func (l *Local) check(ctx context.Context) (reply bootReply, err error) {
 
 // refill restores the newest snapshot, since a release event would be that of an earlier boot. It leaves alone the roots
 // that have survived, which may hold newer work.
-func (l *Local) refill(ctx context.Context) (api.Woken, error) {
-	if !vacant(l.cfg.Home) {
-		l.cfg.Home = ""
+func refill(ctx context.Context, cfg *config.Config) (api.Woken, error) {
+	if !vacant(cfg.Home) {
+		cfg.Home = ""
 	}
-	l.cfg.Capture.ExtraRoots = slices.DeleteFunc(l.cfg.Capture.ExtraRoots, func(root string) bool { return !vacant(root) })
-	o, err := open(l.cfg, needs{roots: true, hook: true}, sleeper.Options{})
+	cfg.Capture.ExtraRoots = slices.DeleteFunc(cfg.Capture.ExtraRoots, func(root string) bool { return !vacant(root) })
+	e, err := engine.Open(cfg, access.Needs{Roots: true, Hook: true}, engine.Options{})
 	if err != nil {
 		return api.Woken{}, err
 	}
-	defer o.close()
-	return o.wake(ctx, sleeper.WakeOptions{})
+	defer e.Close()
+	return e.Wake(ctx, wake.Options{})
 }
 
 // vacant says whether a directory is absent or empty.

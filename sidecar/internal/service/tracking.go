@@ -1,4 +1,4 @@
-package sidecar
+package service
 
 import (
 	"golang.org/x/sys/unix"
@@ -17,14 +17,14 @@ type tracking struct {
 
 // track mounts the overlay if it is asked for. That starts the command again in this process, which comes back here.
 func (r *runner) track() tracking {
-	if !r.cfg.Overlay {
+	if !r.Config.Overlay {
 		return tracking{}
 	}
 	if r.activated != nil {
 		_, _ = unix.FcntlInt(r.activated.Fd(), unix.F_SETFD, 0)
 		defer unix.CloseOnExec(int(r.activated.Fd()))
 	}
-	feed, err := enterOverlay(r.cfg, r.options.Service)
+	feed, err := enterOverlay(r.Config, r.options.Boot)
 	if err != nil {
 		r.log.Warn("the overlay is unavailable, so fsnotify tracks changes", "error", err)
 		return tracking{whyNot: err}

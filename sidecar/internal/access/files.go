@@ -1,4 +1,4 @@
-package sidecar
+package access
 
 import (
 	"bytes"
@@ -50,16 +50,16 @@ func readIdentities(path string) ([]age.Identity, error) {
 	return identities, nil
 }
 
-// readRelease returns the manager's release event, or nil. The setting names a file, or "-" for standard input, or is
+// ReadRelease returns the manager's release event, or nil. The setting names a file, or "-" for standard input, or is
 // the event itself, which suits an environment file.
-func (l *Local) readRelease() (event []byte, err error) {
-	switch given := strings.TrimSpace(cmp.Or(l.flags.Release, os.Getenv("TUCK_RELEASE"))); {
+func (s *Settings) ReadRelease() (event []byte, err error) {
+	switch given := strings.TrimSpace(cmp.Or(s.Flags.Release, os.Getenv("TUCK_RELEASE"))); {
 	case strings.HasPrefix(given, "{"):
 		return []byte(given), nil
 	case given == "-":
 		event, err = readBounded(os.Stdin)
-	case l.cfg.Release != "":
-		event, err = readNamedFile(l.cfg.Release)
+	case s.Config.Release != "":
+		event, err = readNamedFile(s.Config.Release)
 	}
 	if err != nil {
 		return nil, api.Errorf(api.CodeConfig, "read the release event: %w", err).
@@ -68,7 +68,8 @@ func (l *Local) readRelease() (event []byte, err error) {
 	return event, nil
 }
 
-func readTemplate(path string) (string, error) {
+// ReadTemplate returns the text of wake.template, or "" if path is empty.
+func ReadTemplate(path string) (string, error) {
 	if path == "" {
 		return "", nil
 	}

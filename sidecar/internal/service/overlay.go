@@ -1,4 +1,4 @@
-package sidecar
+package service
 
 import (
 	"errors"
@@ -16,15 +16,6 @@ var overlayScope = []string{
 	"systemd-run", "--scope", "--quiet", "--collect", "--description=tuck-overlay", "--property=Before=tuck.service",
 	"--nice=0", "--", "ionice", "-c", "0",
 }
-
-// overlayHelper serves the overlay's mount, if that is what this process was started for.
-func overlayHelper() (ran bool, err error) { return overlay.Serve() }
-
-// overlayEntered says whether enterOverlay has executed the program again.
-func overlayEntered() bool { return overlay.Entered() }
-
-// recoverOverlay unmounts an overlay whose server has died. Until then the workspace cannot even be examined.
-func recoverOverlay(workspace string) (recovered bool, err error) { return overlay.Recover(workspace) }
 
 // enterOverlay returns the overlay's feed, or why fsnotify must do. It needs root, and on its way to success it
 // executes the program again, which then makes the same call.

@@ -1,0 +1,40 @@
+// Package facts puts what a snapshot says of itself into the terms of package brief, for notices and prompts.
+package facts
+
+import (
+	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/sidecar/api"
+)
+
+// Files picks from a report of what was left out.
+func Files(skipped api.Skipped, wanted func(api.Tier, api.Reason) bool) brief.Files {
+	var files brief.Files
+	for _, total := range skipped.Totals {
+		if wanted(total.Tier, total.Reason) {
+			files.Total += total.Count
+		}
+	}
+	for _, e := range skipped.Entries {
+		if wanted(e.Tier, e.Reason) {
+			files.First = append(files.First, brief.File{Path: string(e.Path), Reason: string(e.Reason), Bytes: e.Bytes, Stale: e.Stale})
+		}
+	}
+	return files
+}
+
+// LostFiles names the first of the paths whose changes a snapshot lacks.
+func LostFiles(paths []api.Path, total int) brief.Files {
+	files := brief.Files{Total: total}
+	for _, path := range paths {
+		files.First = append(files.First, brief.File{Path: string(path)})
+	}
+	return files
+}
+
+// Point describes a snapshot.
+func Point(s api.Snapshot, leftOut brief.Files) brief.Point {
+	return brief.Point{
+		ID: s.ID, Time: s.Time, Commit: s.Commit, Branch: string(s.Branch), Operation: s.Operation,
+		Complete: s.Complete, Home: s.Home, Files: s.Files, LeftOut: leftOut,
+	}
+}

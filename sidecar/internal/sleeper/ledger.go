@@ -1,0 +1,200 @@
+package sleeper
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/tuck/tuck/journal"
+	"github.com/tuck/tuck/policy/sleep"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/hook"
+)
+
+// database is what the sleeper needs of a journal.State.
+type database interface {
+	Get(key string, into any) (found bool, err error)
+	Outbox() ([]journal.Message, error)
+	PutWithOutbox(key string, value any, outbox []journal.Message) error
+}
+
+// ledger is the policy's state and the outbox, which all the sleeper's parts share. They wait for it to change, and
+// change it through update.
+type ledger struct {
+	opts  Options
+	rules sleep.Rules
+	db    database
+	clock clock
+
+	mu     sync.Mutex
+	record record
+	outbox hook.Outbox
+	// pulse is closed and replaced whenever something that a loop may wait for has changed.
+	pulse       chan struct{}
+	subscribers map[chan api.Event]struct{}
+	// queued counts the events since the start.
+	queued   int
+	storeErr error
+}
+
+func loadLedger(db database, o Options, boot string, uptime time.Duration) (*ledger, error) {
+	if o.OnChecked == nil {
+		o.OnChecked = func() {}
+	}
+	l := &ledger{
+		opts: o, rules: rulesOf(o.Config), db: db, record: record{Policy: sleep.State{Phase: sleep.Active}},
+		pulse: make(chan struct{}), subscribers: map[chan api.Event]struct{}{},
+	}
+	if _, err := db.Get(recordKey, &l.record); err != nil {
+		return nil, fmt.Errorf("load the sleep budget: %w", err)
+	}
+	var err error
+	if l.outbox, err = db.Outbox(); err != nil {
+		return nil, err
+	}
+	l.clock = clock{origin: l.record.Clock.Later(boot, uptime), since: time.Now(), rebooted: boot != l.record.Clock.Boot}
+	return l, nil
+}
+
+// await waits until ready, which runs under the lock, returns true. It returns false if ctx ends first.
+func (l *ledger) await(ctx context.Context, ready func() bool) bool {
+	for ctx.Err() == nil {
+		l.mu.Lock()
+		done, pulse := ready(), l.pulse
+		l.mu.Unlock()
+		if done {
+			return true
+		}
+		select {
+		case <-pulse:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// check evaluates a condition under the lock.
+func (l *ledger) check(condition func() bool) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return condition()
+}
+
+// awaitFor is await with a limit.
+func (l *ledger) awaitFor(ctx context.Context, limit time.Duration, ready func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	l.await(ctx, ready)
+}
+
+// set changes fields that are not stored, and wakes the loops.
+func (l *ledger) set(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+	l.broadcast()
+}
+
+func (l *ledger) broadcast() {
+	close(l.pulse)
+	l.pulse = make(chan struct{})
+}
+
+func (l *ledger) policy() sleep.State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.record.Policy
+}
+
+func (l *ledger) apply(f sleep.Fact) {
+	_ = l.update(func(c *change) { c.apply(f) }) // update has dealt with a failure
+}
+
+// update makes a change, and stores it. An error means that it is not on the disk.
+func (l *ledger) update(edit func(*change)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.updateLocked(edit)
+}
+
+func (l *ledger) updateLocked(edit func(*change)) error {
+	c := &change{record: l.record, outbox: l.outbox, ledger: l}
+	edit(c)
+	if l.storeErr == nil && reflect.DeepEqual(c.record, l.record) && reflect.DeepEqual(c.outbox, l.outbox) {
+		return nil
+	}
+	err := l.store(c)
+	if phase := c.Policy.Phase; err != nil && phase != sleep.Active && phase != sleep.Blocked {
+		outbox := c.outbox
+		for _, e := range c.events {
+			outbox = outbox.Remove(e.ID)
+		}
+		c = &change{record: l.record, outbox: outbox, ledger: l}
+		c.apply(sleep.Stuck{Cause: causeOf(err)})
+	}
+	l.adopt(c)
+	return err
+}
+
+func (l *ledger) store(c *change) error {
+	if len(c.events) > 0 {
+		fault.Point("outbox.before-queue")
+	}
+	c.Clock = l.clock.read()
+	err := l.db.PutWithOutbox(recordKey, c.record, c.outbox)
+	if err != nil {
+		err = api.Errorf(api.CodeStateUnwritable, "store the sleep budget: %w", err).
+			WithHint("make room on the disk that holds tuck's state directory")
+		if l.storeErr == nil {
+			l.opts.Log.Error("the state cannot be stored", "error", err)
+		}
+	}
+	l.storeErr = err
+	if len(c.events) > 0 {
+		fault.Point("outbox.queued")
+	}
+	return err
+}
+
+func (l *ledger) adopt(c *change) {
+	if p := c.Policy; p.Phase != l.record.Policy.Phase || p.Attempts != l.record.Policy.Attempts {
+		l.opts.Log.Info("sleep", "state", p.Phase, "attempts", p.Attempts, "cause", p.Cause.Message)
+	}
+	l.record, l.outbox = c.record, c.outbox
+	l.queued += len(c.events)
+	for _, e := range c.events {
+		l.publish(e)
+	}
+	l.broadcast()
+}
+
+// retryStore stores what a full disk kept in memory.
+func (l *ledger) retryStore(ctx context.Context) {
+	for l.await(ctx, func() bool { return l.storeErr != nil }) {
+		pause(ctx, 5*time.Second)
+		_ = l.update(func(*change) {})
+	}
+}
+
+// void ends the evidence of a step, unless the policy has moved on.
+func (l *ledger) void(step int, why string) {
+	_ = l.update(func(c *change) {
+		if c.Policy.Step == step {
+			c.apply(sleep.Voided{Why: why})
+		}
+	})
+}
+
+func (l *ledger) publish(e api.Event) {
+	for events := range l.subscribers {
+		select {
+		case events <- e:
+		default:
+			delete(l.subscribers, events)
+			close(events)
+		}
+	}
+}

@@ -1,0 +1,48 @@
+package wake
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/facts"
+	"github.com/tuck/tuck/sidecar/internal/session"
+)
+
+// factsOf joins what the store knows with what only the release event may.
+func factsOf(restored session.Restored, release api.Event) brief.Wake {
+	known := brief.Wake{
+		Point: facts.Point(restored.Snapshot, facts.Files(restored.Skipped, isNotCache)), Now: time.Now(),
+		Slept: restored.Slept, Fallback: restored.Fallback, Transcript: cmp.Or(restored.Transcript, release.Transcript),
+		Remote: brief.Remote{
+			Known: restored.Remote.Known, Branch: string(restored.Remote.Branch), Was: restored.Remote.Was,
+			Now: restored.Remote.Now, Ahead: restored.Remote.Ahead, Rewritten: restored.Remote.Rewritten,
+		},
+	}
+	if release.Snapshot == restored.ID {
+		// A release that the store once held and no longer does was withdrawn.
+		known.Slept = known.Slept || !release.Recorded
+		known.Fallback = known.Fallback || release.Decision != api.DecisionSleep
+		known.Lost = facts.LostFiles(release.Lost, release.LostTotal)
+		known.Transcript = cmp.Or(release.Transcript, restored.Transcript)
+	}
+	for _, newer := range restored.Newer {
+		known.Newer = append(known.Newer, facts.Point(newer, brief.Files{}))
+	}
+	known.CacheTotal = restored.Skipped.Count - known.Point.LeftOut.Total
+	var selfFilling []brief.Cache
+	for _, e := range restored.Skipped.Entries {
+		switch cache := (brief.Cache{Path: string(e.Path), Rebuild: e.Rebuild}); {
+		case e.Reason != api.ReasonCache:
+		case e.Rebuild == "":
+			selfFilling = append(selfFilling, cache)
+		default:
+			known.Caches = append(known.Caches, cache)
+		}
+	}
+	known.Caches = append(known.Caches, selfFilling...)
+	return known
+}
+
+func isNotCache(_ api.Tier, reason api.Reason) bool { return reason != api.ReasonCache }

@@ -1,0 +1,120 @@
+// Package wake restores a session on a fresh VM, briefs the agent and tells the manager.
+//
+// The prompt is kept while the restore still counts as unfinished, so no crash leaves a workspace without one.
+package wake
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/session"
+)
+
+const briefingKey = "wake"
+
+// Options says what to restore.
+type Options struct {
+	session.RestoreOptions
+	// Release is the release event as JSON, or the reply to `tuck sleep` that holds it. It may be empty.
+	Release []byte
+	// Template replaces the prompt's.
+	Template string
+	// ReleaseErr and TemplateErr come from reading those two. The first fails the restore, and the second is a warning.
+	ReleaseErr, TemplateErr error
+}
+
+// restorer is what a wake needs of a session.
+type restorer interface {
+	Restore(ctx context.Context, o session.RestoreOptions) error
+}
+
+// database is what a wake needs of a journal.State.
+type database interface {
+	Get(key string, into any) (found bool, err error)
+	Put(key string, value any) error
+}
+
+// manager queues the events of a wake.
+type manager interface {
+	Restored(woken api.Woken, transcript string)
+	RestoreFailed(err error)
+	// Flush delivers what is queued, and says why if it cannot.
+	Flush(ctx context.Context) (failure string)
+}
+
+// Waker wakes one session.
+type Waker struct {
+	name    string
+	session restorer
+	db      database
+	manager manager
+}
+
+// New returns the waker of the session with a name.
+func New(name string, s restorer, db database, m manager) *Waker {
+	return &Waker{name: name, session: s, db: db, manager: m}
+}
+
+// Wake restores the workspace, briefs the agent and tells the manager. It must come before the session watches.
+func (w *Waker) Wake(ctx context.Context, o Options) (api.Woken, error) {
+	woken, err := w.restore(ctx, o)
+	if err != nil {
+		w.manager.RestoreFailed(err)
+		w.manager.Flush(ctx)
+		return api.Woken{}, err
+	}
+	if failure := w.manager.Flush(ctx); failure != "" {
+		woken.Warnings = append(woken.Warnings, "the manager has not been told yet, and the sidecar will try again: "+failure)
+	}
+	return woken, nil
+}
+
+func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err error) {
+	release, err := parseRelease(o.Release, cmp.Or(o.From, w.name))
+	if err = cmp.Or(o.ReleaseErr, err); err != nil {
+		return woken, err
+	}
+	if o.Snapshot == "" {
+		o.RestoreOptions.Release = release.Snapshot
+	}
+	o.Brief = func(restored session.Restored) { woken = w.brief(restored, release, o) }
+	if err = w.session.Restore(ctx, o.RestoreOptions); api.CodeOf(err) == api.CodeTargetHasWork {
+		if earlier, promptErr := w.Prompt(); promptErr == nil {
+			err = api.Errorf(api.CodeTargetHasWork, "snapshot %s was restored on this machine already, so this may be its work: %w", earlier.Snapshot, err).
+				WithHint("`tuck diff` shows what differs from the newest snapshot; restore somewhere else, or pass --force to overwrite it")
+		}
+	}
+	return woken, err
+}
+
+// brief writes the wake prompt, and announces it.
+func (w *Waker) brief(restored session.Restored, release api.Event, o Options) api.Woken {
+	known := factsOf(restored, release)
+	woken := api.Woken{Shown: restored.Shown, Agent: api.AgentFresh, Warnings: restored.Warnings}
+	if known.Resume() {
+		woken.Agent = api.AgentResume
+	}
+	var err error
+	woken.Prompt, err = known.Prompt(o.Template)
+	if err = cmp.Or(o.TemplateErr, err); err != nil {
+		woken.Warnings = append(woken.Warnings, "wake.template was not used: "+err.Error())
+		woken.Prompt, _ = known.Prompt("") // the built-in template always fits
+	}
+	w.manager.Restored(woken, known.Transcript)
+	if err := w.db.Put(briefingKey, api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}); err != nil {
+		woken.Warnings = append(woken.Warnings, "the prompt was not kept: "+err.Error())
+	}
+	return woken
+}
+
+// Prompt returns what the last restore on this VM had to say.
+func (w *Waker) Prompt() (api.Briefing, error) {
+	var briefing api.Briefing
+	found, err := w.db.Get(briefingKey, &briefing)
+	if err == nil && !found {
+		err = api.Errorf(api.CodeNoPrompt, "nothing has been restored on this machine, so there is no wake prompt").
+			WithHint("start the agent as usual, or run `tuck restore` first")
+	}
+	return briefing, err
+}
