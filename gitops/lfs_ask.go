@@ -36,7 +36,7 @@ type lfsBatch struct {
 	Objects   []lfsObject `json:"objects"`
 }
 
-// AskLFS returns the OIDs of the content that the remote's LFS server offers for download. git-lfs has no command
+// AskLFS returns the OIDs of the content that the remote's LFS server really gives out. git-lfs has no command
 // that asks without downloading.
 func (s *Scratch) AskLFS(ctx context.Context, remote Remote, lfsURL string, pointers []Pointer) (map[string]bool, error) {
 	held := map[string]bool{}
@@ -49,6 +49,9 @@ func (s *Scratch) AskLFS(ctx context.Context, remote Remote, lfsURL string, poin
 		return nil, err
 	}
 	if dir, local := LocalPath(address); local {
+		if found, ok := FindLocal(address); ok {
+			dir = found.Path
+		}
 		for _, p := range pointers {
 			held[p.OID] = p.In(dir) || p.In(filepath.Join(dir, ".git"))
 		}
@@ -59,9 +62,13 @@ func (s *Scratch) AskLFS(ctx context.Context, remote Remote, lfsURL string, poin
 		return nil, err
 	}
 	for batch := range slices.Chunk(pointers, 100) {
-		status, err := endpoint.ask(ctx, batch, held)
+		offers := map[string]*lfsEndpoint{}
+		status, err := endpoint.ask(ctx, batch, offers)
 		if status == http.StatusUnauthorized && s.signIn(ctx, remote, endpoint) {
-			_, err = endpoint.ask(ctx, batch, held)
+			_, err = endpoint.ask(ctx, batch, offers)
+		}
+		if err == nil {
+			err = endpoint.confirm(ctx, batch, offers, held)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("ask the LFS server: %w", err)
@@ -139,7 +146,8 @@ func (s *Scratch) signIn(ctx context.Context, remote Remote, e *lfsEndpoint) boo
 	return true
 }
 
-func (e *lfsEndpoint) ask(ctx context.Context, pointers []Pointer, held map[string]bool) (status int, err error) {
+// ask adds the downloads that the server offers, by OID.
+func (e *lfsEndpoint) ask(ctx context.Context, pointers []Pointer, offers map[string]*lfsEndpoint) (status int, err error) {
 	const mediaType = "application/vnd.git-lfs+json"
 	question := lfsBatch{Operation: "download"}
 	for _, p := range pointers {
@@ -172,7 +180,9 @@ func (e *lfsEndpoint) ask(ctx context.Context, pointers []Pointer, held map[stri
 	var answer lfsBatch
 	err = json.NewDecoder(io.LimitReader(reply.Body, 8<<20)).Decode(&answer)
 	for _, object := range answer.Objects {
-		held[object.OID] = object.Actions != nil && object.Actions.Download != nil
+		if object.Actions != nil {
+			offers[object.OID] = object.Actions.Download
+		}
 	}
 	return reply.StatusCode, err
 }

@@ -84,7 +84,7 @@ func (c *Capture) take(ctx context.Context, last bool) error {
 		return err
 	}
 	fault.Point("capture.read")
-	if err := c.describe(); err != nil {
+	if err := c.describe(ctx); err != nil {
 		return err
 	}
 	return c.report(ctx)
@@ -159,6 +159,7 @@ func (c *Capture) fit(ctx context.Context) error {
 			return u.failed(err)
 		}
 		room = max(0, room-size)
+		room -= c.fitStorage(ctx, u, room)
 	}
 	if err := c.fitFiles(ctx, room); err != nil {
 		return err
@@ -175,6 +176,9 @@ func (c *Capture) fit(ctx context.Context) error {
 func (c *Capture) estimate() (total int64) {
 	for _, u := range c.order {
 		total += u.history.neededBytes + u.history.optionalBytes + u.history.blobBytes
+		for _, pointer := range u.storage {
+			total += pointer.Size
+		}
 	}
 	for _, p := range c.parts {
 		total += p.count(p.top.dir).weight
@@ -270,10 +274,10 @@ func (c *Capture) unread(p *part) (files []*node) {
 	return c.uploads[p.repository].lacking(p)
 }
 
-func (c *Capture) describe() error {
+func (c *Capture) describe(ctx context.Context) error {
 	c.Content, c.Work = snapshot.Content{Roots: c.model.Roots}, c.model.fingerprint()
 	for _, u := range c.order {
-		record, err := u.describe(c.model)
+		record, err := u.describe(ctx, c.model)
 		if err != nil {
 			return err
 		}

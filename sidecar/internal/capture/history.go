@@ -20,7 +20,9 @@ type history struct {
 	wanted []gitops.ID
 	// blobs are what the indexes name and HEAD lacks.
 	blobs []gitops.Named
-	depth int
+	// pointers name the LFS content under lfs.storage that needed and blobs lead to.
+	pointers []gitops.Pointer
+	depth    int
 	// The sizes on disk of what needed, optional and blobs lead to.
 	neededBytes, optionalBytes, blobBytes int64
 }
@@ -187,6 +189,9 @@ func (r *repository) updateHistory(ctx context.Context) error {
 		return err
 	}
 	if err := r.gatherBlobs(ctx, &h); err != nil {
+		return err
+	}
+	if err := r.gatherPointers(ctx, &h); err != nil {
 		return err
 	}
 	for _, id := range h.prerequisites {

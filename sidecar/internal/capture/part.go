@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"sync"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -39,6 +40,8 @@ type part struct {
 	pointers map[*node]gitops.Pointer
 	// copied has the sizes of live databases' copies.
 	copied map[*node]int64
+	// removed has, for a config file's node, the keys whose secrets were scrubbed.
+	removed sync.Map
 
 	// pinned holds a Git directory's files as they were when Git was asked about them.
 	pinned      map[*node][]byte

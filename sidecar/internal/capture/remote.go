@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -30,7 +29,9 @@ type remote struct {
 	// Remote is zero if the snapshot must not rely on one.
 	gitops.Remote
 	lfsURL string
-	asked  time.Time
+	// lfsDoomed means that lfsURL is a directory that dies with the VM.
+	lfsDoomed bool
+	asked     time.Time
 	// tracking are the remote-tracking refs and tags at that time. A push or a fetch moves them.
 	tracking []gitops.Ref
 	// answer is nil, and failure says why, if the remote could not be asked.
@@ -50,13 +51,13 @@ func (m *Model) reliableRemote(r *repository) gitops.Remote {
 	if len(remotes) == 0 || gitops.CheckURL(remotes[0].URL) != nil || m.SelfContained && remotes[0].Filter == "" {
 		return gitops.Remote{}
 	}
-	if dir, local := gitops.LocalPath(cmp.Or(remotes[0].Resolved, remotes[0].URL)); local {
-		if real, err := filepath.EvalSymlinks(dir); strings.HasPrefix(dir, "~") || err == nil && m.rootOf(real) != nil {
-			return gitops.Remote{}
-		}
+	if gitops.DependsOn(cmp.Or(remotes[0].Resolved, remotes[0].URL), m.inRoots) {
+		return gitops.Remote{}
 	}
 	return remotes[0]
 }
+
+func (m *Model) inRoots(path string) bool { return m.rootOf(path) != nil }
 
 // consult asks the remote what it holds, unless its last answer will do.
 func (m *Model) consult(ctx context.Context, r *repository, afresh bool) error {
@@ -75,6 +76,7 @@ func (m *Model) consult(ctx context.Context, r *repository, afresh bool) error {
 	if now.URL != "" {
 		progress.Step(ctx, api.Progress{Step: "ask the remote"})
 		now.lfsURL = r.git.LFSURL(ctx, now.Remote)
+		now.lfsDoomed = gitops.DependsOn(now.lfsURL, m.inRoots)
 		if now.answer, now.failure = r.scratch.Ask(ctx, now.Remote); now.failure == nil {
 			now.held, now.failure = r.scratch.Held(ctx, now.Remote, r.worthFetching(now))
 		}
@@ -139,22 +141,13 @@ func (u *upload) leaveLFS(ctx context.Context) (warning string) {
 	if lfs == nil || lfs.dir == nil {
 		return ""
 	}
-	pointers, unknown := map[*node]gitops.Pointer{}, map[string]gitops.Pointer{}
+	pointers := map[*node]gitops.Pointer{}
 	lfs.dir.each(everywhere, func(n *node) {
 		if pointer, ok := gitops.PointerAt(n.rel(), n.seen.Size); ok && n.dir == nil {
 			pointers[n] = pointer
-			if _, asked := r.remote.lfs[pointer.OID]; !asked && r.remote.answer != nil {
-				unknown[pointer.OID] = pointer
-			}
 		}
 	})
-	held, err := r.scratch.AskLFS(ctx, r.remote.Remote, r.remote.lfsURL, slices.Collect(maps.Values(unknown)))
-	if err != nil {
-		warning = fmt.Sprintf("all LFS content of %q is saved, since its server could not be asked: %s", r.anchor.path, scrubbed(err.Error()))
-	}
-	for oid := range unknown {
-		r.remote.lfs[oid] = held[oid]
-	}
+	warning = r.askLFS(ctx, slices.Collect(maps.Values(pointers)))
 	lfs.dir.each(everywhere, func(n *node) {
 		if pointer := pointers[n]; r.remote.lfs[pointer.OID] {
 			n.leaveOut(elsewhere)
@@ -163,6 +156,22 @@ func (u *upload) leaveLFS(ctx context.Context) (warning string) {
 			n.leaveOut(included)
 		}
 	})
+	return warning
+}
+
+// askLFS finds out which content the remote has, where that is not known.
+func (r *repository) askLFS(ctx context.Context, pointers []gitops.Pointer) (warning string) {
+	unknown := slices.DeleteFunc(slices.Clone(pointers), func(p gitops.Pointer) bool {
+		_, asked := r.remote.lfs[p.OID]
+		return asked || r.remote.answer == nil || r.remote.lfsDoomed
+	})
+	held, err := r.scratch.AskLFS(ctx, r.remote.Remote, r.remote.lfsURL, unknown)
+	if err != nil {
+		warning = fmt.Sprintf("all LFS content of %q is saved, since its server could not be asked: %s", r.anchor.path, scrubbed(err.Error()))
+	}
+	for _, p := range unknown {
+		r.remote.lfs[p.OID] = held[p.OID]
+	}
 	return warning
 }
 
@@ -176,8 +185,8 @@ func (r *repository) describeRemotes() []snapshot.Remote {
 			continue
 		}
 		d := snapshot.Remote{Name: api.Path(remote.Name), URL: scrubbed(remote.URL), Filter: remote.Filter}
-		if gitops.CheckURL(remote.Resolved) == nil {
-			d.Resolved = scrubbed(remote.Resolved)
+		if direct := remote.Direct(); gitops.CheckURL(direct) == nil {
+			d.Resolved = scrubbed(direct)
 		}
 		if remote == r.remote.Remote && gitops.CheckURL(r.remote.lfsURL) == nil {
 			d.LFSURL = scrubbed(r.remote.lfsURL)

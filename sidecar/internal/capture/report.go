@@ -46,7 +46,7 @@ func (c *Capture) report(ctx context.Context) error {
 			c.skips = append(c.skips, api.Skip{Path: api.Path(dir), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
 		}
 	}
-	c.Content.Skipped = summarize(c.skips)
+	c.Content.Skipped, c.Content.Itemized = summarize(c.skips), len(c.skips) > 0
 	c.Content.RecoveryPoint = !slices.ContainsFunc(c.skips, func(s api.Skip) bool { return s.Tier == api.TierRepository })
 	c.Content.Complete = c.Content.RecoveryPoint && !slices.ContainsFunc(c.skips, func(s api.Skip) bool { return s.Tier == api.TierAgent })
 	return context.Cause(ctx)

@@ -35,6 +35,8 @@ type repository struct {
 
 	remote  remote
 	history history
+	// storageTrees has the chunks of the content under lfs.storage that was last read.
+	storageTrees map[gitops.Pointer]gitops.ID
 }
 
 // repositoryError is a failure to read one repository.

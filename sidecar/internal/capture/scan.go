@@ -308,6 +308,7 @@ func (s *scan) remove(n *node, path string) {
 		delete(p.pointers, n)
 		delete(p.kept, n)
 		delete(p.copied, n)
+		p.removed.Delete(n)
 		if n.is(manyLinks) {
 			s.linked[n.seen.Ino] = true
 		}

@@ -5,16 +5,18 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // scrub removes the secrets from Git's config files and logs, wherever they lie, unless they are tracked.
 func scrub(n *node, data []byte) []byte {
+	n.part().removed.Delete(n)
 	if n.is(tracked) && n.part().root.Kind != snapshot.Home {
 		return data
 	}
 	if strings.HasPrefix(n.name, ".gitconfig") && (n.name == ".gitconfig" || n.part().root.Kind != snapshot.Workspace) || n.name == "config" && n.parent.name == "git" {
-		return exclude.ScrubGitConfig(data)
+		return scrubConfig(n, data)
 	}
 	rel := n.name
 	for dir := n.parent; dir != nil; dir, rel = dir.parent, dir.name+"/"+rel {
@@ -25,9 +27,20 @@ func scrub(n *node, data []byte) []byte {
 		case first == "logs" || first == "FETCH_HEAD" || first == "remotes" || first == "branches":
 			return exclude.ScrubURLs(data)
 		case strings.Contains(rel, "config") && first == rel, filepath.Ext(rel) == ".inc" && first == rel:
-			return exclude.ScrubGitConfig(data)
+			return scrubConfig(n, data)
 		}
 		break
 	}
 	return data
+}
+
+func scrubConfig(n *node, data []byte) []byte {
+	var keys []api.Path
+	for _, key := range exclude.RemovedSettings(data) {
+		keys = append(keys, api.Path(key))
+	}
+	if keys != nil {
+		n.part().removed.Store(n, keys)
+	}
+	return exclude.ScrubGitConfig(data)
 }

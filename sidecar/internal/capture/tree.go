@@ -29,8 +29,9 @@ func (p *part) chooseUmask() {
 
 // listing is one directory as a snapshot holds it.
 type listing struct {
-	files []gitops.TreeEntry
-	notes []snapshot.Note
+	files     []gitops.TreeEntry
+	notes     []snapshot.Note
+	omissions []snapshot.Omission
 	// subnotes are the entries for the subdirectories' notes.
 	subnotes       []gitops.TreeEntry
 	entries, bytes int64
@@ -42,6 +43,9 @@ func (p *part) list(d *directory, rel string) listing {
 	for _, n := range d.children {
 		note := snapshot.Note{Name: api.Path(n.name)}
 		entry := gitops.TreeEntry{Name: snapshot.Escape(n.name), Mode: n.gitMode()}
+		if reason := reasons[n.skip]; reason != "" && !n.isTop() {
+			l.omissions = append(l.omissions, snapshot.Omission{Name: note.Name, Reason: reason})
+		}
 		var saved bool
 		if n.dir != nil {
 			saved = p.listDir(&l, n, join(rel, n.name), &entry, &note)
@@ -58,7 +62,7 @@ func (p *part) list(d *directory, rel string) listing {
 		if mode := n.mode & 0o7777; mode != usual && n.kind() != unix.S_IFLNK {
 			note.Mode = &mode
 		}
-		if note != (snapshot.Note{Name: note.Name}) {
+		if !note.Empty() {
 			l.notes = append(l.notes, note)
 		}
 	}
@@ -108,6 +112,9 @@ func (p *part) listFile(l *listing, n *node, entry *gitops.TreeEntry, note *snap
 			note.Link = n.seen.Ino
 		}
 	}
+	if removed, found := p.removed.Load(n); found && n.skip == included && !n.clean() {
+		note.Removed = removed.([]api.Path)
+	}
 	if entry.ID, note.Form, l.bytes = v.id, v.form, l.bytes+v.size; v.form == snapshot.Chunks {
 		entry.Mode = gitops.ModeTree
 	}
@@ -115,16 +122,20 @@ func (p *part) listFile(l *listing, n *node, entry *gitops.TreeEntry, note *snap
 }
 
 // encode passes the directory's tree and notes to put, and returns their IDs. An empty one has none.
-func (l *listing) encode(put func(t gitops.Type, data []byte, notes bool) gitops.ID) (tree, notes gitops.ID) {
+func (l *listing) encode(put func(t gitops.Type, data []byte, notes bool, blob string) gitops.ID) (tree, notes gitops.ID) {
 	if len(l.files) > 0 {
-		tree = put(gitops.Tree, gitops.EncodeTree(l.files), false)
+		tree = put(gitops.Tree, gitops.EncodeTree(l.files), false, "")
 	}
 	if len(l.notes) > 0 {
-		blob := put(gitops.Blob, snapshot.EncodeNotes(l.notes), true)
+		blob := put(gitops.Blob, snapshot.EncodeNotes(l.notes), true, snapshot.NotesBlob)
 		l.subnotes = append(l.subnotes, gitops.TreeEntry{Name: snapshot.NotesBlob, Mode: gitops.ModeFile, ID: blob})
 	}
+	if len(l.omissions) > 0 {
+		blob := put(gitops.Blob, snapshot.EncodeOmissions(l.omissions), true, snapshot.OmissionsBlob)
+		l.subnotes = append(l.subnotes, gitops.TreeEntry{Name: snapshot.OmissionsBlob, Mode: gitops.ModeFile, ID: blob})
+	}
 	if len(l.subnotes) > 0 {
-		notes = put(gitops.Tree, gitops.EncodeTree(l.subnotes), true)
+		notes = put(gitops.Tree, gitops.EncodeTree(l.subnotes), true, "")
 	}
 	return tree, notes
 }
@@ -141,7 +152,9 @@ func (p *part) build(d *directory, rel string) {
 	}
 	l := p.list(d, rel)
 	d.entries, d.bytes = l.entries, l.bytes
-	d.tree, d.notes = l.encode(func(t gitops.Type, data []byte, _ bool) gitops.ID { return p.repository.scratch.Format.Sum(t, data) })
+	d.tree, d.notes = l.encode(func(t gitops.Type, data []byte, _ bool, _ string) gitops.ID {
+		return p.repository.scratch.Format.Sum(t, data)
+	})
 	d.current.Or(stageBuilt)
 }
 
@@ -161,12 +174,12 @@ func (u *upload) emit(p *part, d *directory, rel, path, notesPath string) {
 		return
 	}
 	l := p.list(d, rel)
-	l.encode(func(t gitops.Type, data []byte, notes bool) gitops.ID {
+	l.encode(func(t gitops.Type, data []byte, notes bool, blob string) gitops.ID {
 		switch {
 		case !notes:
 			return u.put(t, data, path)
 		case t == gitops.Blob:
-			return u.put(t, data, join(notesPath, snapshot.NotesBlob))
+			return u.put(t, data, join(notesPath, blob))
 		}
 		return u.put(t, data, notesPath)
 	})

@@ -21,6 +21,8 @@ type upload struct {
 	truncated bool
 	// leftToLFS are the pointers to the content that the remote has.
 	leftToLFS []byte
+	// storage is the content under lfs.storage that goes in.
+	storage []gitops.Pointer
 
 	// sent is what the payloads that the capture builds on hold of the repository.
 	sent []journal.Sent
@@ -101,7 +103,7 @@ func (u *upload) put(t gitops.Type, data []byte, path string) gitops.ID {
 }
 
 // describe makes the repository's commits, and returns its record. Its parts must be built.
-func (u *upload) describe(m *Model) (snapshot.Repository, error) {
+func (u *upload) describe(ctx context.Context, m *Model) (snapshot.Repository, error) {
 	record := snapshot.Repository{Key: u.key, Format: u.scratch.Format, Shallow: u.shallow, Depth: u.history.depth, Truncated: u.truncated}
 	if u.git != nil {
 		record.Remotes = u.describeRemotes()
@@ -127,6 +129,7 @@ func (u *upload) describe(m *Model) (snapshot.Repository, error) {
 	state = u.withBlob(state, "", snapshot.NeedsEntry, snapshot.EncodeIDs(gitops.Distinct(u.history.needed, u.history.optional)))
 	state = u.withBlob(state, "", snapshot.WantsEntry, snapshot.EncodeIDs(u.history.wanted))
 	state = u.withBlob(state, "", snapshot.LFSEntry, u.leftToLFS)
+	state = u.withStorage(ctx, state)
 	record.State = u.put(gitops.Commit, gitops.EncodeCommit(u.put(gitops.Tree, gitops.EncodeTree(state), ""), worktrees, "tuck: state"), "")
 	u.commits = slices.Insert(worktrees, 0, record.State)
 	return record, u.err

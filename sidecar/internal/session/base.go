@@ -96,7 +96,7 @@ func (s *Session) base(o SaveOptions) capture.Base {
 // unchanged reports whether the last snapshot holds all of a capture.
 func (s *Session) unchanged(c *capture.Capture) bool {
 	m := s.last.manifest
-	if !s.last.checked || !c.Merged && (!c.Empty() || len(c.Chain) != len(m.Payloads)) || s.transcriptNow() != m.Transcript {
+	if !s.last.checked || !c.Merged && (!c.Empty() || len(c.Chain) != len(m.Payloads)) || s.transcriptNow() != m.Transcript || m.OtherUser() {
 		return false
 	}
 	was, wasErr := json.Marshal(m.Content)

@@ -128,7 +128,7 @@ func (s *Session) publish(ctx context.Context, line *snapshot.Line, c *capture.C
 	keys := snapshot.Keys(s.options.Identities)
 	m := &snapshot.Manifest{
 		ID: snapshot.NewID(), Time: time.Now().UTC(), Writer: s.claim.Writer, Key: keys.Name(),
-		Content: c.Content, Payloads: c.Chain, Transcript: s.transcriptNow(),
+		Content: c.Content, Payloads: c.Chain, Transcript: s.transcriptNow(), User: snapshot.CurrentUser(),
 	}
 	var body io.ReaderAt
 	var payloadID string

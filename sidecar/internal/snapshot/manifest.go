@@ -28,6 +28,8 @@ type Manifest struct {
 	Payloads []Payload `json:"payloads"`
 	// Transcript is where the agent runtime said that the chat is.
 	Transcript string `json:"transcript,omitempty"`
+	// User is who saved it. Older manifests do not say.
+	User string `json:"user,omitempty"`
 }
 
 // Content is what a capture found. Two captures of one state give equal contents.
@@ -39,6 +41,8 @@ type Content struct {
 	Roots        []Root       `json:"roots"`
 	Repositories []Repository `json:"repositories"`
 	Skipped      api.Skipped  `json:"skipped"`
+	// Itemized means that something was left out, and that the notes name all of it. Older manifests do not say so.
+	Itemized bool `json:"itemized,omitempty"`
 }
 
 // RootKind is the part that a root plays.
@@ -96,7 +100,7 @@ type Repository struct {
 type Remote struct {
 	Name api.Path `json:"name"`
 	URL  api.Path `json:"url"`
-	// Resolved is what insteadOf rules made of URL, for a machine that lacks them.
+	// Resolved is what insteadOf rules and links made of URL, for a machine that lacks them.
 	Resolved api.Path `json:"resolved,omitempty"`
 	Filter   string   `json:"filter,omitempty"`
 	LFSURL   api.Path `json:"lfs_url,omitempty"`

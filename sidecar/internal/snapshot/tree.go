@@ -20,6 +20,8 @@ const (
 	NotesEntry  = "notes"
 	NotesBlob   = "n"
 	NotesPrefix = "d"
+	// OmissionsBlob, beside NotesBlob, names what was left out of that directory.
+	OmissionsBlob = "o"
 	// IndexEntry, FlagsEntry and UndoEntry are the index.
 	IndexEntry = "index"
 	FlagsEntry = "flags"
@@ -37,6 +39,8 @@ const (
 	WantsEntry = "wants"
 	// LFSEntry holds, end to end, the pointers to the LFS content that was left to the remote.
 	LFSEntry = "lfs"
+	// LFSContentEntry is a tree of the LFS content that lay under lfs.storage: each as [Chunks], named by its OID.
+	LFSContentEntry = "lfs-content"
 )
 
 // Unfinished is a directory that stands in the workspace from the start of a restore to its end.
@@ -69,6 +73,13 @@ type Note struct {
 	Converted bool `json:"converted,omitempty"`
 	// Link is equal, and not 0, for names of one file.
 	Link uint64 `json:"link,omitempty"`
+	// Removed are the keys of the settings whose secrets were taken out of a Git config file.
+	Removed []api.Path `json:"removed,omitempty"`
+}
+
+// Empty reports whether the note says nothing, and need not be stored.
+func (n *Note) Empty() bool {
+	return n.Form == "" && n.Mode == nil && n.Mtime == nil && !n.Converted && n.Link == 0 && len(n.Removed) == 0
 }
 
 // EncodeNotes returns a line of JSON for each note.
