@@ -8,6 +8,7 @@ import (
 // Evidence tells what is in and around a directory.
 type Evidence interface {
 	Inside(name string) bool
+	// Beside takes a path from the directory above. It starts with "../" to ask further up, though never past the root.
 	Beside(name string) bool
 	// CacheTag reports whether a CACHEDIR.TAG with the right signature is inside.
 	CacheTag() bool
@@ -31,13 +32,22 @@ var (
 	projectFiles = append([]string{"package.json", "Cargo.toml", "go.mod", "src"}, pythonFiles...)
 )
 
+// npmInstall is for a package with no lock file beside it.
+const npmInstall = "npm install"
+
+// workInCaches has, by the name of a cache, the names in it that people edit and no command makes again.
+var workInCaches = map[string][]string{
+	"node_modules": {".pnpm_patches"}, // from `pnpm patch` until `pnpm patch-commit`
+}
+
 // toolRules are tried in order.
 var toolRules = []toolRule{
 	{names: nodeModules, beside: []string{"pnpm-lock.yaml"}, rebuild: "pnpm install --frozen-lockfile"},
+	{names: nodeModules, beside: []string{"pnpm-workspace.yaml"}, rebuild: "pnpm install"},
 	{names: nodeModules, beside: []string{"yarn.lock"}, rebuild: "yarn install"},
 	{names: nodeModules, beside: []string{"bun.lock", "bun.lockb"}, rebuild: "bun install"},
 	{names: nodeModules, beside: []string{"package-lock.json", "npm-shrinkwrap.json"}, rebuild: "npm ci"},
-	{names: nodeModules, beside: packageJSON, rebuild: "npm install"},
+	{names: nodeModules, beside: packageJSON, rebuild: npmInstall},
 	{names: []string{".next"}, beside: packageJSON, rebuild: "npx next build"},
 	{names: []string{".nuxt"}, beside: packageJSON, rebuild: "npx nuxt prepare"},
 	{names: []string{".svelte-kit"}, beside: packageJSON, rebuild: "npx svelte-kit sync"},
@@ -100,7 +110,43 @@ func (r *Rules) Cache(dir Place, e Evidence) (rebuild string, ok bool) {
 	if rebuild, ok = byEvidence(base(dir.Path), e); !ok || e.Inside(".git") {
 		return "", false
 	}
+	if rebuild == npmInstall {
+		rebuild = memberRebuild(dir.Path, e)
+	}
 	return rebuild, true
+}
+
+// memberRebuild returns the command for a node_modules with no lock file beside it. The members of a package manager's
+// workspace share the nearest lock file above them.
+func memberRebuild(dir string, e Evidence) string {
+	if e.Inside(".package-lock.json") { // npm made it, whatever lies above
+		return npmInstall
+	}
+	for levels := 1; levels <= strings.Count(dir, "/"); levels++ {
+		above := func(name string) bool { return name != "package.json" && e.Beside(strings.Repeat("../", levels)+name) }
+		if above("package-lock.json") && !above("pnpm-lock.yaml") { // `npm ci` in a member would remove the others' packages
+			break
+		}
+		for _, rule := range toolRulesByName["node_modules"] {
+			if slices.ContainsFunc(rule.beside, above) {
+				return rule.rebuild
+			}
+		}
+	}
+	return npmInstall
+}
+
+// Work reports whether p is, or lies beneath, something that people edit inside a cache, such as a pnpm patch in
+// progress. It is as precious as an untracked file, although Git ignores it.
+func (r *Rules) Work(p Place) bool {
+	parent := ""
+	for name := range strings.SplitSeq(p.Path, "/") {
+		if slices.Contains(workInCaches[parent], name) {
+			return true
+		}
+		parent = name
+	}
+	return false
 }
 
 // Vouches returns the names of the sibling directories for which a file of this name is evidence.

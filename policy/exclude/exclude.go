@@ -1,11 +1,13 @@
-// Package exclude says which paths are caches, credentials or an agent's state.
+// Package exclude says which paths are caches, credentials or an agent's state, and which directories only work whole.
 //
-// It does no I/O. Paths are slash-separated, relative to their root, and may hold any bytes. A false cache is lost
+// It does no I/O of its own: it sees the disk through an [Evidence] or a [Machine].
+// Paths are slash-separated, relative to their root, and may hold any bytes. A false cache is lost
 // work, so outside a fixed list of places in home a name alone never makes one. No setting lets a credential through.
 package exclude
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +20,8 @@ type Config struct {
 	Caches []CacheRule
 	// Keep overrides cache rules. Exclude leaves paths out. AgentState adds transcripts and session databases.
 	Keep, Exclude, AgentState []string
+	// Moves take effect through [Rules.Locate].
+	Moves []Move
 }
 
 // Place is a path within a root.
@@ -31,6 +35,10 @@ type Place struct {
 type Rules struct {
 	caches               []userCache
 	keep, exclude, agent patterns
+	moves                []Move
+	// locations is set by Locate. In sets inRoot to the aliases that bear on one root, with paths relative to it.
+	locations locations
+	inRoot    []alias
 }
 
 type userCache struct {
@@ -40,7 +48,7 @@ type userCache struct {
 
 // New checks the patterns in cfg, and returns the built-in rules with them added.
 func New(cfg Config) (*Rules, error) {
-	var r Rules
+	r := Rules{moves: cfg.Moves}
 	for _, rule := range cfg.Caches {
 		p, err := parsePattern(rule.Pattern)
 		if err != nil {
@@ -61,12 +69,18 @@ func New(cfg Config) (*Rules, error) {
 	return &r, nil
 }
 
-// Kept reports whether a Keep pattern matches p or a parent of it, and whether one may match something beneath p.
+// Kept reports whether p is saved even if it lies in a cache, and whether something beneath p may be. That holds for
+// what a Keep pattern covers, for [Rules.Work], and for agent state that has been moved.
 func (r *Rules) Kept(p Place) (self, beneath bool) {
 	if r.keep.cover(p) {
 		return true, true
 	}
-	return false, r.keep.reachBeneath(p)
+	self = r.Work(p) || r.moved(p, agentState)
+	beneath = self || workInCaches[base(p.Path)] != nil || r.movedBeneath(p, agentState)
+	if beneath && r.Excluded(p) {
+		self, beneath = false, false
+	}
+	return self, beneath || r.keep.reachBeneath(p)
 }
 
 // Excluded reports whether an Exclude pattern matches p or a parent of it.
@@ -74,7 +88,7 @@ func (r *Rules) Excluded(p Place) bool { return r.exclude.cover(p) }
 
 // AgentState reports whether p is, or lies beneath, an agent's transcripts or session databases.
 func (r *Rules) AgentState(p Place) bool {
-	return p.InHome && agentState.covers(p.Path) || r.agent.cover(p)
+	return p.InHome && agentState.covers(p.Path) || r.moved(p, agentState) || r.agent.cover(p)
 }
 
 // Credential reports whether p is, or lies beneath, something that must not leave the VM.
@@ -82,7 +96,24 @@ func (r *Rules) Credential(p Place) bool {
 	if name := base(p.Path); name == ".git-credentials" || name == ".netrc" {
 		return true
 	}
-	return p.InHome && credentials.covers(p.Path)
+	return p.InHome && credentials.covers(p.Path) || r.moved(p, credentials) || agentLogin(p.Path)
+}
+
+// agentLogin reports whether path is, or lies beneath, one of agentLogins.
+func agentLogin(path string) bool {
+	if !strings.HasPrefix(path, ".") && !strings.Contains(path, "/.") {
+		return false
+	}
+	parent := ""
+	for name := range strings.SplitSeq(path, "/") {
+		for _, login := range agentLogins {
+			if strings.HasPrefix(parent, login.dirPrefix) && slices.Contains(login.names, name) {
+				return true
+			}
+		}
+		parent = name
+	}
+	return false
 }
 
 func base(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }

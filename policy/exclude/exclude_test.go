@@ -36,6 +36,13 @@ func TestCachesNeedEvidence(t *testing.T) {
 		{"node_modules", "", "", work},
 		{"node_modules", "", "package.json", "npm install"},
 		{"web/node_modules", "", "package.json pnpm-lock.yaml", "pnpm install --frozen-lockfile"},
+		{"packages/a/node_modules", "", "package.json ../../package.json ../../pnpm-lock.yaml", "pnpm install --frozen-lockfile"},
+		{"a/node_modules", "", "package.json ../pnpm-workspace.yaml", "pnpm install"},
+		{"a/node_modules", "", "package.json ../yarn.lock", "yarn install"},
+		{"a/b/node_modules", "", "package.json ../package-lock.json ../../pnpm-lock.yaml", "npm install"},
+		{"a/node_modules", "", "package.json package-lock.json ../pnpm-lock.yaml", "npm ci"},
+		{"a/node_modules", ".package-lock.json", "package.json ../pnpm-lock.yaml", "npm install"},
+		{"node_modules", "", "package.json ../pnpm-lock.yaml", "npm install"},
 		{"patched/node_modules", "", "package.json", work},
 		{"dist", "", "package.json", work},
 		{"build", "tmp", "package.json", work},
@@ -90,17 +97,21 @@ func TestPlaces(t *testing.T) {
 			"credential", r.Credential,
 			`~/.ssh ~/.ssh/id ~/.config/gh/hosts.yml ~/.claude/.credentials.json ~/.claude.json ~/.claude.json.backup.1 ~/.codex/auth.json
 			~/.gemini/oauth_creds.json ~/.gemini/mcp-oauth-tokens-v2.json ~/.local/share/opencode/auth.json ~/.cargo/credentials
-			~/.cargo/credentials.toml ~/.npmrc ~/.pypirc ~/.docker/config.json a/b/.netrc .git-credentials`,
-			".ssh .npmrc .env ~/.sshd ~/.config ~/.config/ghostty ~/.claude ~/.claude/settings.json ~/.cargo/config.toml ~/p/.aws",
+			~/.cargo/credentials.toml ~/.npmrc ~/.pypirc ~/.docker/config.json a/b/.netrc .git-credentials
+			~/.codex/shell_snapshots/1.sh ~/.claude/sessions/1.json ~/.claude/shell-snapshots/1.sh ~/.qwen/mcp-oauth-tokens.json
+			~/.copilot/mcp-oauth-config/a.json ~/.copilot/mcp-secrets/a ~/.gemini/extensions/e/.env
+			~/.bash_history ~/.zsh_history ~/.local/share/fish/fish_history ~/.psql_history`,
+			".ssh .npmrc .env ~/.sshd ~/.config ~/.config/ghostty ~/.claude ~/.claude/settings.json ~/.cargo/config.toml ~/p/.aws .history/a.go",
 		},
 		{
 			"agent state", r.AgentState,
-			"~/.claude/projects/w/chat.jsonl ~/.codex/state_5.sqlite-wal ~/.gemini/tmp/h/chats ~/.local/share/opencode/opencode.db ~/.mine/chats/1",
+			"~/.claude/projects/w/chat.jsonl ~/.codex/state_5.sqlite-wal ~/.gemini/tmp/h/chats ~/.local/share/opencode/opencode.db ~/.mine/chats/1 ~/.codex/goals_1.sqlite",
 			".claude/projects ~/.claude ~/.codex/log ~/.bashrc",
 		},
 		{"excluded", r.Excluded, "a.log a/b.log/c latin\xe9.log ~/tmp/x", "a.logs ~/a.log tmp"},
-		{"kept", kept, "node_modules/x/patch node_modules/x/patch/y a/b/d", "node_modules node_modules/x"},
-		{"kept beneath", beneath, "node_modules node_modules/x a/b", "~/node_modules"},
+		{"work", r.Work, "node_modules/.pnpm_patches a/node_modules/.pnpm_patches/dep/index.js", "node_modules .pnpm_patches node_modules/x"},
+		{"kept", kept, "a/node_modules/.pnpm_patches/dep node_modules/x/patch node_modules/x/patch/y a/b/d", "node_modules node_modules/x"},
+		{"kept beneath", beneath, "node_modules node_modules/x a/b web/node_modules", "~/node_modules/x ~/tmp/node_modules"},
 	} {
 		for want, paths := range map[bool]string{true: c.yes, false: c.no} {
 			for path := range strings.FieldsSeq(paths) {

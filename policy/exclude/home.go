@@ -1,5 +1,10 @@
 package exclude
 
+const (
+	claudeSecrets = "{.credentials.json*,.claude.json*,backups,ide,sessions,session-env,shell-snapshots}"
+	codexSecrets  = "{auth.json*,.credentials.json*,.env,secrets,shell_snapshots}"
+)
+
 var credentials = newHomePaths(
 	// Keys and key rings.
 	".ssh", ".gnupg", ".password-store", ".pki", ".local/share/keyrings", ".local/share/python_keyring",
@@ -30,19 +35,58 @@ var credentials = newHomePaths(
 	// Databases.
 	".pgpass", ".my.cnf", ".mylogin.cnf", ".snowsql/config", ".snowflake",
 
-	// Agents. Claude Code keeps an API key and MCP servers' tokens in .claude.json, and copies of it in backups.
-	".claude.json*", ".claude/{.credentials.json*,.claude.json*,backups,ide}", ".config/claude/.credentials.json*",
-	".codex/{auth.json*,.credentials.json*,.env,secrets}",
-	".gemini/{oauth_creds.json*,gemini-credentials.json*,google_accounts.json,*-oauth-tokens*.json,.env}",
+	// Histories of shells and prompts, which hold whatever was typed or pasted.
+	".bash_history*", ".zsh_history*", ".zhistory", ".histfile", ".history", ".sh_history", ".ash_history", ".ksh_history",
+	".mksh_history", ".bash_sessions", ".zsh_sessions", ".config/zsh/{.zsh_history*,.zhistory,.histfile}",
+	".local/state/{bash,zsh}/history", ".local/share/fish/*_history", ".config/nushell/history.*", ".local/share/xonsh",
+	".local/share/powershell/PSReadLine", ".local/share/{atuin,mcfly}", ".local/state/elvish",
+	".python_history*", ".ipython/*/history.sqlite*", ".node_repl_history", ".irb_history", ".psql_history", ".mysql_history",
+	".mariadb_history", ".sqlite_history", ".rediscli_history", ".dbshell", ".mongodb/mongosh/mongosh_repl_history",
+
+	// Agents. Shell snapshots hold every exported variable, and .claude/sessions holds running processes' keys.
+	// Claude Code keeps an API key and MCP servers' tokens in .claude.json, and copies of it in backups.
+	".claude.json*", ".claude/"+claudeSecrets, ".config/claude/"+claudeSecrets,
+	".codex/"+codexSecrets, ".config/codex/"+codexSecrets,
+	".gemini/{oauth_creds.json*,gemini-credentials.json*,google_accounts.json,*-oauth-tokens*.json,.env}", ".gemini/extensions/*/.env",
 	".local/share/opencode/{auth.json*,mcp-auth.json*}",
-	".qwen/{oauth_creds.json*,.env}", ".config/{github-copilot,anthropic}", ".copilot/config.json",
+	".qwen/{oauth_creds.json*,*-oauth-tokens*.json,.env}", ".qwen/extensions/*/.env", ".config/{github-copilot,anthropic}",
+	".copilot/{config.json,mcp-oauth-config*,mcp-secrets*}",
 	".config/cursor/auth.json", ".local/share/amp/secrets.json", ".config/goose/secrets.yaml",
 	".aider/oauth-keys.env", ".mcp-auth",
 )
 
+// agentLogins are credentials in any root, since a variable that tuck never sees can put an agent's directory at
+// ./.codex or ~/.claude-work. A project may have such a directory of its own, so only unmistakable names are here.
+var agentLogins = []struct {
+	dirPrefix string
+	names     []string
+}{
+	{".claude", []string{".credentials.json", ".claude.json", "shell-snapshots", "session-env"}},
+	{".codex", []string{"auth.json", ".credentials.json", "shell_snapshots"}},
+	{".gemini", []string{"oauth_creds.json"}},
+	{".qwen", []string{"oauth_creds.json"}},
+}
+
+// variables move places that the lists here name. The usual place keeps its rules, since not every process need have
+// the variable. The empty place is home itself.
+var variables = []struct{ name, usual string }{
+	{"CLAUDE_CONFIG_DIR", ".claude"}, {"CODEX_HOME", ".codex"}, {"CODEX_SQLITE_HOME", ".codex"}, {"GEMINI_CLI_HOME", ""},
+	{"QWEN_HOME", ".qwen"}, {"COPILOT_HOME", ".copilot"}, {"MCP_REMOTE_CONFIG_DIR", ".mcp-auth"},
+
+	{"XDG_CONFIG_HOME", ".config"}, {"XDG_DATA_HOME", ".local/share"},
+	{"XDG_STATE_HOME", ".local/state"}, {"XDG_CACHE_HOME", ".cache"},
+
+	{"HISTFILE", ".bash_history"}, {"ZDOTDIR", ".config/zsh"},
+
+	{"GNUPGHOME", ".gnupg"}, {"PASSWORD_STORE_DIR", ".password-store"}, {"GH_CONFIG_DIR", ".config/gh"},
+	{"GLAB_CONFIG_DIR", ".config/glab-cli"}, {"CLOUDSDK_CONFIG", ".config/gcloud"}, {"AZURE_CONFIG_DIR", ".azure"},
+	{"DOCKER_CONFIG", ".docker"}, {"CARGO_HOME", ".cargo"}, {"GRADLE_USER_HOME", ".gradle"}, {"HF_HOME", ".cache/huggingface"},
+	{"NPM_CONFIG_USERCONFIG", ".npmrc"}, {"PGPASSFILE", ".pgpass"},
+}
+
 var agentState = newHomePaths(
-	".claude/{projects,sessions,todos,tasks,plans,file-history,history.jsonl}", ".config/claude/projects",
-	".codex/{sessions,archived_sessions,memories,history.jsonl,session_index.jsonl,state*.sqlite*}",
+	".claude/{projects,todos,tasks,plans,file-history,history.jsonl}", ".config/claude/projects",
+	".codex/{sessions,archived_sessions,memories,history.jsonl,session_index.jsonl,*.sqlite*}",
 	".gemini/{tmp,history,projects.json}",
 	".local/share/opencode/{storage,project,snapshot,opencode*.db*}",
 )

@@ -84,7 +84,7 @@ func selfOrParent(path string, match func(string) bool) bool {
 }
 
 // homePaths is a built-in list of globs, indexed by their first name so that most paths cost one lookup.
-// In a first name only a trailing "*" is allowed.
+// In a first name only a trailing "*" is allowed, and braces hold no slash.
 type homePaths struct {
 	byFirst  map[string][]string
 	prefixes []string
@@ -101,6 +101,14 @@ func newHomePaths(globs ...string) homePaths {
 		}
 	}
 	return h
+}
+
+// reachesBeneath reports whether a glob may match something beneath path. Home itself is the empty path.
+func (h homePaths) reachesBeneath(path string) bool {
+	first, _, _ := strings.Cut(path, "/")
+	return path == "" || slices.ContainsFunc(h.byFirst[first], func(glob string) bool {
+		return pattern{glob: glob}.reachesBeneath(Place{Path: path})
+	})
 }
 
 func (h homePaths) covers(path string) bool {

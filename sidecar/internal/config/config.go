@@ -5,6 +5,7 @@
 package config
 
 import (
+	"os"
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
@@ -56,6 +57,8 @@ type Config struct {
 
 	// written maps a directory to the path that named it, where the two differ by links.
 	written map[string]string
+	// moves are read at the start, since becoming the owner removes the XDG variables.
+	moves []exclude.Move
 }
 
 // Capture says what is saved, and how often.
@@ -129,6 +132,7 @@ type Service struct {
 func defaults() *Config {
 	return &Config{
 		written: map[string]string{},
+		moves:   exclude.MovesIn(os.Getenv),
 		Runtime: "vm",
 		Capture: Capture{Interval: Duration{30 * time.Second}, MaxFile: 1 << 30, MaxTotal: 4 << 30, MaxOptional: 256 << 20},
 		Sleep: Sleep{
@@ -155,5 +159,6 @@ func (c *Config) Rules() (*exclude.Rules, error) {
 		Keep:       c.Capture.Keep,
 		Exclude:    c.Capture.Exclude,
 		AgentState: c.Capture.AgentState,
+		Moves:      c.moves,
 	})
 }

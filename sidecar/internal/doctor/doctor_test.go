@@ -41,6 +41,11 @@ func TestHookSettings(t *testing.T) {
 	}
 }
 
+func TestEncryptionIsAdvisedWhenHomeIsSaved(t *testing.T) {
+	requireVerdict(t, checkEncryption(Inputs{Config: &config.Config{}}), api.VerdictSkipped, "not set")
+	requireVerdict(t, checkEncryption(Inputs{Config: &config.Config{Home: "/home/agent"}}), api.VerdictWarning, "encryption.identity_file")
+}
+
 func TestWatchesAreCountedOnceAndHeldAgainstTheLimit(t *testing.T) {
 	home := t.TempDir()
 	if err := os.MkdirAll(filepath.Join(home, "work/a/b"), 0o755); err != nil {

@@ -67,6 +67,9 @@ func checkEncryption(in Inputs) api.Check {
 	switch {
 	case in.IdentityErr != nil:
 		return encryption.failed(in.IdentityErr, "make a key with age-keygen -o FILE, and name it in encryption.identity_file")
+	case len(in.Identities) == 0 && in.Config.Home != "":
+		return encryption.warning("home is saved without encryption, and settings files, transcripts and opencode.db there can hold secrets",
+			"make a key with age-keygen -o FILE, name it in encryption.identity_file, and keep a copy off the VM")
 	case len(in.Identities) == 0:
 		return encryption.skipped("encryption.identity_file is not set, so whoever can read the store can read the work")
 	}
