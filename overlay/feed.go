@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -37,6 +38,7 @@ type Feed struct {
 	answered uint64
 	advanced chan struct{} // closed and replaced at each report
 	writers  []string
+	unmapped []string
 	blind    string
 }
 
@@ -83,6 +85,20 @@ func (f *Feed) Writers() []string {
 	paths := make([]string, len(f.writers))
 	for i, path := range f.writers {
 		paths[i] = filepath.Join(f.dir, path)
+	}
+	return paths
+}
+
+// Mapped lists those of [Feed.Writers] that were mapped at the last barrier, and so can change without a trace in their
+// status. A barrier marks any of the others that has changed.
+func (f *Feed) Mapped() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var paths []string
+	for _, path := range f.writers {
+		if _, unmapped := slices.BinarySearch(f.unmapped, path); !unmapped {
+			paths = append(paths, filepath.Join(f.dir, path))
+		}
 	}
 	return paths
 }
@@ -176,7 +192,7 @@ func reap(server int) { _, _ = unix.Wait4(server, nil, 0, nil) }
 func (f *Feed) apply(next report) {
 	f.mu.Lock()
 	wasBlind := f.blind
-	f.writers, f.blind = next.Writers, next.Blind
+	f.writers, f.unmapped, f.blind = next.Writers, next.Unmapped, next.Blind
 	f.mu.Unlock()
 	switch {
 	case next.Blind != "" && wasBlind == "":

@@ -71,6 +71,28 @@ func (r *rig) wantWriters(names ...string) {
 	}
 }
 
+func (r *rig) wantMapped(paths ...string) {
+	r.t.Helper()
+	if got := r.feed.Mapped(); !slices.Equal(got, paths) {
+		r.t.Errorf("the mapped files are %q, want %q", got, paths)
+	}
+}
+
+func TestTheEndOfAMappingIsMarkedThoughTheFileStaysOpen(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig) {
+		r.write("db", "....")
+		file := r.mount().open("db", os.O_RDWR)
+		mapped, err := unix.Mmap(int(file.Fd()), 0, 4, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		must(t, err)
+		mapped[0] = 'x'
+		r.take()
+		mapped[1] = 'x'
+		must(t, unix.Munmap(mapped))
+		r.take().want(t, "db")
+		r.wantMapped()
+	})
+}
+
 func TestAnOpenFileIsListedUntilItsLastWriterGoes(t *testing.T) {
 	bothWays(t, func(t *testing.T, r *rig) {
 		r.write("logs/out", "")
@@ -98,12 +120,16 @@ func TestAMappedFileIsListedAndCurrentUntilItIsUnmapped(t *testing.T) {
 		must(t, unix.UtimesNano(r.path("db"), []unix.Timespec{{Sec: 1}, {Sec: 1}}))
 		r.mount().stat("db")
 		file := r.open("db", os.O_RDWR)
+		r.take()
+		r.wantWriters("db")
+		r.wantMapped()
 		mapped, err := unix.Mmap(int(file.Fd()), 0, 4, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		must(t, errors.Join(err, file.Close()))
 		for i, want := range []string{"x...", "xx.."} { // the second store moves no time
 			mapped[i] = 'x'
 			r.take()
 			r.wantWriters("db")
+			r.wantMapped(r.path("db"))
 			r.wantText(filepath.Join(r.backing, "db"), want)
 			r.wantText(r.path("db"), want)
 		}

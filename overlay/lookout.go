@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -81,44 +80,28 @@ func (l *lookout) hiddenMount(overlay uint64) string {
 	return inside[0].Mountpoint
 }
 
-// search lists the processes until no new one appears, since one may fork and exit while the others are examined.
+// search says how some process can write past the overlay, if one can.
 func (l *lookout) search(subscribers []string) string {
-	const maxRounds = 100
-	examined, tables := map[int]bool{os.Getpid(): true, 0: true}, map[string]bool{}
-	pids := []int{l.culprit}
-	for round := range maxRounds {
-		pids = slices.DeleteFunc(pids, func(pid int) bool { return examined[pid] })
-		if len(pids) == 0 && round > 1 {
-			return ""
-		}
-		for _, pid := range pids {
-			examined[pid] = true
-			namespace := namespaceOf(pid)
-			if namespace != l.namespace && slices.Contains(subscribers, namespace) {
-				continue
-			}
-			how := l.examine(pid, namespace)
-			if how == "" && !tables[namespace] {
-				how, tables[namespace] = l.examineMounts(pid)
-			}
-			if how != "" {
-				l.culprit = pid
-				name, _ := os.ReadFile(procPath(pid, "comm"))
-				return fmt.Sprintf("process %d (%q) %s", pid, strings.TrimSpace(string(name)), how)
-			}
-		}
-		entries, err := os.ReadDir("/proc")
+	tables := map[string]bool{}
+	for pid, err := range processes(l.culprit) {
 		if err != nil {
-			return fmt.Sprintf("processes cannot be listed: %v", err)
+			return err.Error()
 		}
-		pids = pids[:0]
-		for _, entry := range entries {
-			if pid, err := strconv.Atoi(entry.Name()); err == nil {
-				pids = append(pids, pid)
-			}
+		namespace := namespaceOf(pid)
+		if namespace != l.namespace && slices.Contains(subscribers, namespace) {
+			continue
+		}
+		how := l.examine(pid, namespace)
+		if how == "" && !tables[namespace] {
+			how, tables[namespace] = l.examineMounts(pid)
+		}
+		if how != "" {
+			l.culprit = pid
+			name, _ := os.ReadFile(procPath(pid, "comm"))
+			return fmt.Sprintf("process %d (%q) %s", pid, strings.TrimSpace(string(name)), how)
 		}
 	}
-	return "processes start faster than they can be examined"
+	return ""
 }
 
 // examine says how a process can write past the overlay, if it can.
@@ -156,16 +139,9 @@ func (l *lookout) examine(pid int, namespace string) string {
 			}
 		}
 	}
-	maps, _ := os.ReadFile(procPath(pid, "maps"))
-	for line := range strings.Lines(string(maps)) {
-		var start, end uint64
-		var access string
-		if !strings.Contains(line, "w-s ") && !strings.Contains(line, "wxs ") {
-			continue
-		}
-		_, _ = fmt.Sscanf(line, "%x-%x %s", &start, &end, &access)
-		link := procPath(pid, fmt.Sprintf("map_files/%x-%x", start, end))
-		if path, _ := os.Readlink(link); beneath(path, link) != nil {
+	for _, m := range sharedMappings(pid) {
+		link := procPath(pid, fmt.Sprintf("map_files/%x-%x", m.start, m.end))
+		if path, _ := os.Readlink(link); m.writable && beneath(path, link) != nil {
 			return fmt.Sprintf("mapped %q before the mount", path)
 		}
 	}
@@ -191,20 +167,4 @@ func (l *lookout) examineMounts(pid int) (how string, read bool) {
 		}
 	}
 	return "", err == nil
-}
-
-// gone tells the refusal that a process gives while it exits from one that will last.
-func gone(pid int) bool {
-	_, err := os.Readlink(procPath(pid, "cwd"))
-	return !errors.Is(err, fs.ErrPermission)
-}
-
-func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
-
-// namespaceOf names a process's mount namespace.
-func namespaceOf(pid int) string {
-	if name, err := os.Readlink(procPath(pid, "ns/mnt")); err == nil {
-		return name
-	}
-	return "unknown to " + strconv.Itoa(pid)
 }

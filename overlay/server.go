@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -40,6 +41,8 @@ type server struct {
 	kernel   *fuse.Server
 	listener *net.UnixListener
 	lookout  *lookout
+	// searching keeps an older search for mappings from overruling a newer one.
+	searching sync.Mutex
 }
 
 // serve does without the kernel's features that are named in disabled.
@@ -77,8 +80,7 @@ func serve(dir string, disabled uint64) error {
 
 // prepareProcess makes no change that the server cannot do without.
 func prepareProcess() {
-	// SIGIO comes when an open meets the lease that looks for mappings.
-	signal.Ignore(unix.SIGHUP, unix.SIGPIPE, unix.SIGIO)
+	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
 	// What the parent inherited, such as a listening socket, must not live as long as the mount.
 	inherited, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range inherited {
@@ -153,6 +155,9 @@ func mountOptions(address string, beneath *unix.Statfs_t, disabled uint64) *fuse
 func (s *server) poll() {
 	for range time.Tick(pollEvery) {
 		s.look()
+		if s.view.nodes.anyJustClosed() {
+			s.followMappings()
+		}
 		s.view.pollWriters()
 	}
 }

@@ -21,7 +21,7 @@ const (
 type subscriber struct {
 	conn      *net.UnixConn
 	namespace string
-	writers   func() []string
+	writers   func() (all, unmapped []string)
 
 	sending sync.Mutex // keeps reports in the order in which they were taken
 	encoder *gob.Encoder
@@ -70,7 +70,7 @@ func (s *subscriber) send() {
 	if !due {
 		return
 	}
-	taken.Writers = s.writers()
+	taken.Writers, taken.Unmapped = s.writers()
 	if s.encoder.Encode(taken) != nil {
 		s.conn.Close()
 	}
@@ -179,6 +179,7 @@ func (s *server) attend(conn *net.UnixConn) {
 			sub.update(func(next *report) { next.Doubt = false }) // its first sweep is yet to come
 		case askBarrier:
 			s.look()
+			s.followMappings()
 			s.view.flushMappings()
 			s.view.pollWriters()
 		default:

@@ -25,7 +25,8 @@ type report struct {
 	Doubt bool
 	// Answered counts the requests so far whose marks have all been sent.
 	Answered uint64
-	Writers  []string
+	// Unmapped is the part of Writers that is merely open. An older server leaves it empty, which errs safely.
+	Writers, Unmapped []string
 	// Blind says why changes may go unmarked.
 	Blind string
 	// Unmounted comes last, and tells an orderly end from a crash.

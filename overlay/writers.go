@@ -1,7 +1,6 @@
 package overlay
 
 import (
-	"errors"
 	"maps"
 	"slices"
 
@@ -28,7 +27,14 @@ type use struct {
 	opens int
 	// mappedBeneath says that the backing file may be mapped for writing. Such a mapping outlives its handle.
 	mappedBeneath bool
-	seen          stamp
+	// mapped says that a process had the file mapped when the server last looked.
+	mapped bool
+	seen   stamp
+}
+
+// mappable says whether a handle would allow a shared mapping that writes.
+func (u *use) mappable() bool {
+	return slices.ContainsFunc(u.handles, func(h *handle) bool { return h.access == unix.O_RDWR })
 }
 
 type stamp struct {
@@ -115,13 +121,13 @@ func (v *view) released(nodeID, handleID uint64) {
 	}
 	if h.access != unix.O_RDONLY {
 		u.writers--
+		if u.writers == 0 && !u.mappedBeneath {
+			v.finishWriting(n)
+		}
 	}
 	t.dropUse(n)
 	t.mu.Unlock()
 	h.close()
-	if h.access != unix.O_RDONLY {
-		v.finishWriting(n)
-	}
 }
 
 // dropUse needs t.mu.
@@ -132,47 +138,13 @@ func (t *table) dropUse(n *node) {
 	}
 }
 
-// finishWriting takes a file off the list of those being written, if no writer or mapping is left.
+// finishWriting takes a file off the list of those being written. It needs t.mu, so that the mark and the end of the
+// listing are one step, and no barrier sees neither.
 func (v *view) finishWriting(n *node) {
 	t := v.nodes
-	t.mu.Lock()
-	_, written := t.written[n]
-	if !written || n.use.writers > 0 {
-		t.mu.Unlock()
-		return
-	}
-	// A mapping keeps the kernel from forgetting the node.
-	u, opens, suspect := n.use, n.use.opens, n.use.mappedBeneath && n.lookups > 0
-	t.mu.Unlock()
-	if suspect && v.stillWritable(n) {
-		return
-	}
-	// The mark and the end of the listing are one step, so that no barrier sees neither.
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if n.use == u && u.opens == opens {
-		v.audience.markAll(t.pathsLocked(n))
-		u.mappedBeneath = false
-		delete(t.written, n)
-		t.dropUse(n)
-	}
-}
-
-// stillWritable asks for a read lease, which is refused while anything has the file open or mapped for writing. When
-// in doubt it says yes.
-func (v *view) stillWritable(n *node) bool {
-	r, err := v.nodes.open(n)
-	if err != nil {
-		return !errors.Is(err, unix.ESTALE)
-	}
-	fd, err := r.reopen(unix.O_RDONLY | unix.O_NONBLOCK)
-	r.close()
-	if err != nil {
-		return true
-	}
-	defer unix.Close(fd) // which ends the lease
-	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK)
-	return err != nil
+	v.audience.markAll(t.pathsLocked(n))
+	n.use.mappedBeneath, n.use.mapped = false, false
+	delete(t.written, n)
 }
 
 func (t *table) writtenNodes() []*node {
@@ -181,18 +153,23 @@ func (t *table) writtenNodes() []*node {
 	return slices.Collect(maps.Keys(t.written))
 }
 
-func (t *table) writerPaths() (all []string) {
+// writerPaths lists the files being written, and those among them that were not mapped when last looked for.
+func (t *table) writerPaths() (all, unmapped []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for n := range t.written {
 		paths, _ := t.pathsLocked(n)
 		all = append(all, paths...)
+		if !n.use.mapped {
+			unmapped = append(unmapped, paths...)
+		}
 	}
 	slices.Sort(all)
-	return all
+	slices.Sort(unmapped)
+	return all, unmapped
 }
 
-// pollWriters marks the files being written that have changed, and lets go of those whose mappings have ended.
+// pollWriters marks the files being written that have changed.
 func (v *view) pollWriters() {
 	t := v.nodes
 	for _, n := range t.writtenNodes() {
@@ -206,7 +183,6 @@ func (v *view) pollWriters() {
 			}
 			t.mu.Unlock()
 		}
-		v.finishWriting(n)
 	}
 }
 
@@ -216,8 +192,7 @@ func (v *view) flushMappings() {
 	t := v.nodes
 	for _, n := range t.writtenNodes() {
 		t.mu.Lock()
-		mappable := n.use != nil && n.use.backingID == 0 &&
-			slices.ContainsFunc(n.use.handles, func(h *handle) bool { return h.access == unix.O_RDWR })
+		mappable := n.use != nil && n.use.backingID == 0 && n.use.mappable()
 		t.mu.Unlock()
 		if mappable {
 			v.kernel.InodeNotify(n.id, 0, 0)
