@@ -105,6 +105,8 @@ func TestRepliesHoldAgainstOpenAPI(t *testing.T) {
 		t.Errorf("another document is served")
 	}
 	requireMentions(t, c.call("GET /v1/prompt", "", 200), `"agent":"fresh"`)
+	requireMentions(t, c.call("POST /v1/prompt", "", 200), `"agent":"fresh"`)
+	requireMentions(t, c.call("POST /v1/prompt", "", 404), `"code":"no_prompt"`)
 	requireMentions(t, c.call("POST /v1/activity", `{"state":"busy","transcript":"/chat"}`, 200), `"activity":"busy"`)
 	c.call("POST /v1/holds", `{"name":"a/b c&d","seconds":60}`, 200)
 	requireMentions(t, c.call("POST /v1/sleep", "", 200), `"decision":"busy"`)

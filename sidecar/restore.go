@@ -2,10 +2,8 @@ package sidecar
 
 import (
 	"context"
-	"path/filepath"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/engine"
 	"github.com/tuck/tuck/sidecar/internal/session"
@@ -27,21 +25,4 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 		return api.Woken{}, api.Errorf(api.CodeUsage, "--fork: %w", err)
 	}
 	return engine.Restore(ctx, l.settings, session.RestoreOptions{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
-}
-
-// Prompt returns what the last restore had to tell the agent.
-func (l *Local) Prompt(ctx context.Context) (api.Briefing, error) {
-	briefing, err := l.Client().Prompt(ctx)
-	if api.CodeOf(err) != api.CodeNoSidecar || l.config().NeedSession() != nil {
-		return briefing, err
-	}
-	if !access.Exists(filepath.Join(l.config().State, "state.db")) {
-		return api.Briefing{}, api.Errorf(api.CodeNoPrompt, "the session %q was not restored on this machine", l.config().Session)
-	}
-	e, err := engine.Open(l.config(), access.Needs{}, engine.Options{})
-	if err != nil {
-		return api.Briefing{}, err
-	}
-	defer e.Close()
-	return e.Waker.Prompt()
 }

@@ -15,9 +15,10 @@ func (c *cli) activity() *cobra.Command {
 	var activity api.ActivityReport
 	verb := &cobra.Command{
 		Use:   "activity busy|idle",
-		Short: "Report that the agent's turn has begun, or ended",
-		Long: `Busy keeps the VM awake until idle is reported, or sleep.busy_for has passed.
-Idle triggers a checkpoint. Nothing is printed without --json.`,
+		Short: "Report that an agent's turn has begun, or ended",
+		Long: `Busy keeps the VM awake until the same agent reports idle, or sleep.busy_for has
+passed. The state at a turn's start and end is captured before this returns, and
+becomes a snapshot. Nothing is printed without --json.`,
 		ValidArgs: []string{string(api.ActivityBusy), string(api.ActivityIdle)},
 		Args: func(verb *cobra.Command, args []string) error {
 			if len(args) != 1 || cobra.OnlyValidArgs(verb, args) != nil {
@@ -35,5 +36,7 @@ Idle triggers a checkpoint. Nothing is printed without --json.`,
 		})),
 	}
 	verb.Flags().StringVar(&activity.Transcript, "transcript", "", "register the chat transcript's `location`, a path or URL, for the wake prompt")
+	verb.Flags().StringVar(&activity.Agent, "agent", "", "the agent's `id`, if several share the workspace")
+	verb.Flags().BoolVar(&activity.NewTurn, "new-turn", false, "with busy: start a turn even if the agent's last one has not ended")
 	return verb
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,11 +35,17 @@ func (c *cli) list() *cobra.Command {
 }
 
 func printList(w io.Writer, snapshots []api.Snapshot) {
+	// The last column is there only if something is in it.
+	label := func(string) string { return "" }
+	if slices.ContainsFunc(snapshots, func(s api.Snapshot) bool { return s.Label != "" }) {
+		label = func(text string) string { return "\t" + cmp.Or(escape(text), "-") }
+	}
 	if len(snapshots) > 0 {
-		fmt.Fprintln(w, "SNAPSHOT\tSAVED\tFILES\tSIZE\tSTATE\tBRANCH")
+		fmt.Fprintln(w, "SNAPSHOT\tSAVED\tFILES\tSIZE\tSTATE\tBRANCH"+label("LABEL"))
 	}
 	for _, snapshot := range snapshots {
-		fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%s\n", escape(snapshot.ID), snapshot.Time.Local().Format(time.DateTime),
-			snapshot.Files, size(snapshot.StoredBytes), standing(snapshot), cmp.Or(position(snapshot.Branch, snapshot.Commit), "-"))
+		fmt.Fprintf(w, "%s\t%s\t%d\t%s\t%s\t%s%s\n", escape(snapshot.ID), snapshot.Time.Local().Format(time.DateTime),
+			snapshot.Files, size(snapshot.StoredBytes), standing(snapshot), cmp.Or(position(snapshot.Branch, snapshot.Commit), "-"),
+			label(snapshot.Label))
 	}
 }

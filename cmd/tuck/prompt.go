@@ -9,13 +9,18 @@ import (
 )
 
 func (c *cli) prompt() *cobra.Command {
-	return &cobra.Command{
+	var once bool
+	verb := &cobra.Command{
 		Use:   "prompt",
-		Short: "Print the wake prompt of the last restore",
-		Long:  "Print what the agent should be told after a restore. If the service is still restoring, it waits.",
+		Short: "Print what the agent should be told after a restore or a rewind",
+		Long:  "Print the prompt of the last restore or rewind. If the service is still restoring, it waits.",
 		Args:  noArgs,
 		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
-			briefing, err := tuck.Prompt(ctx)
+			get := tuck.Prompt
+			if once {
+				get = tuck.TakePrompt
+			}
+			briefing, err := get(ctx)
 			if err != nil {
 				return err
 			}
@@ -25,4 +30,6 @@ func (c *cli) prompt() *cobra.Command {
 			return c.text(briefing.Prompt)
 		}),
 	}
+	verb.Flags().BoolVar(&once, "once", false, "print only the prompts that have not been given yet, and mark them as given")
+	return verb
 }

@@ -27,22 +27,30 @@ func (f Started) apply(m *move) {
 	}
 }
 
-// TurnBegan is the runtime's "busy".
-type TurnBegan struct{}
+// TurnBegan is an agent's "busy". The agent of a runtime that names none has the empty name.
+type TurnBegan struct{ Agent string }
 
-func (TurnBegan) apply(m *move) {
-	m.Reported, m.InTurn, m.BusyUntil = true, true, m.now+m.rules.BusyFor
+func (f TurnBegan) apply(m *move) {
+	others := slices.DeleteFunc(m.Working(), func(t Turn) bool { return t.Agent == f.Agent || t.Until <= m.now })
+	m.setTurns(append(others, Turn{Agent: f.Agent, Until: m.now + m.rules.BusyFor}))
 	m.activity("the runtime reported busy")
 }
 
-// TurnEnded is the runtime's "idle". Repeating it changes nothing.
-type TurnEnded struct{}
+// TurnEnded is an agent's "idle". It leaves the other agents busy, and repeating it changes nothing.
+type TurnEnded struct{ Agent string }
 
-func (TurnEnded) apply(m *move) {
-	if m.InTurn {
+func (f TurnEnded) apply(m *move) {
+	if _, open := m.TurnOf(f.Agent); open {
 		m.activity("a turn ended")
 	}
-	m.Reported, m.InTurn, m.BusyUntil = true, false, 0
+	m.setTurns(slices.DeleteFunc(m.Working(), func(t Turn) bool { return t.Agent == f.Agent }))
+}
+
+func (m *move) setTurns(turns []Turn) {
+	m.Reported, m.Turns, m.InTurn, m.BusyUntil = true, turns, len(turns) > 0, 0
+	for _, t := range turns {
+		m.BusyUntil = max(m.BusyUntil, t.Until)
+	}
 }
 
 // Held takes or renews a hold.

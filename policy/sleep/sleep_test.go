@@ -34,7 +34,8 @@ func anyFact(t *rapid.T, s State) Fact {
 	cause := Cause{Code: rapid.SampledFrom([]string{"x", "y"}).Draw(t, "code"), Permanent: flip("permanent") && flip("really")}
 	if rapid.IntRange(0, 9).Draw(t, "activity") == 9 {
 		return rapid.SampledFrom([]Fact{
-			TurnBegan{}, TurnEnded{}, Held{"h", time.Minute}, Dropped{"h"}, Wrote{}, Voided{}, Asked{Retry: true}, Stuck{cause},
+			TurnBegan{}, TurnEnded{}, TurnBegan{"b"}, TurnEnded{"b"},
+			Held{"h", time.Minute}, Dropped{"h"}, Wrote{}, Voided{}, Asked{Retry: true}, Stuck{cause},
 		}).Draw(t, "fact")
 	}
 	return rapid.SampledFrom([]Fact{
@@ -120,7 +121,8 @@ func resetsBudget(fact Fact, before, after State) bool {
 	case Started:
 		return f.Rebooted && before.Phase == Released
 	case TurnEnded:
-		return before.InTurn
+		_, open := before.TurnOf(f.Agent)
+		return open
 	case Wrote:
 		return !before.Reported
 	case TurnBegan, Held, Voided:
@@ -135,6 +137,28 @@ func throughTheDisk(t *rapid.T, s State) (loaded State) {
 		t.Fatalf("%+v came back as %+v: %v", s, loaded, err)
 	}
 	return loaded
+}
+
+func TestEachAgentEndsOnlyItsOwnTurn(t *testing.T) {
+	rules := Rules{BusyFor: time.Hour}
+	// The released version stored the one turn of its unnamed agent like this.
+	s := State{Phase: Active, Reported: true, InTurn: true, BusyUntil: time.Hour}
+	for minute, step := range []struct {
+		fact  Fact
+		until time.Duration
+	}{
+		{TurnEnded{"a"}, time.Hour},
+		{TurnBegan{"a"}, 61 * time.Minute},
+		{TurnBegan{"b"}, 62 * time.Minute},
+		{TurnEnded{"b"}, 61 * time.Minute},
+		{TurnEnded{"a"}, time.Hour},
+		{TurnEnded{}, 0},
+	} {
+		now := time.Duration(minute) * time.Minute
+		if s, _ = Next(rules, s, now, step.fact); s.BusyUntil != step.until || s.Busy(now) != (step.until > 0) {
+			t.Fatalf("after %#v, busy until %s, want %s", step.fact, s.BusyUntil, step.until)
+		}
+	}
 }
 
 func TestTheClockOutlivesRestartsAndReboots(t *testing.T) {

@@ -60,17 +60,25 @@ type Hold struct {
 	Until time.Duration
 }
 
+// Turn is an agent whose last word was "busy". The report lapses at Until.
+type Turn struct {
+	Agent string
+	Until time.Duration
+}
+
 // State is all that the policy remembers. It is stored as JSON.
 type State struct {
 	Phase Phase
 	// Step changes whenever the task does. The result of an earlier step is ignored.
 	Step int
 
-	// Reported means that a runtime has reported, and InTurn that its last word was "busy".
+	// Reported means that a runtime has reported, and InTurn that some agent's last word was "busy".
 	Reported, InTurn bool
-	BusyUntil        time.Duration
-	Holds            []Hold
-	LastActive       time.Duration
+	// Turns is read through Working. BusyUntil is when the last of them lapses.
+	Turns      []Turn
+	BusyUntil  time.Duration
+	Holds      []Hold
+	LastActive time.Duration
 	// LastActivity says what happened at LastActive.
 	LastActivity string
 
@@ -141,6 +149,24 @@ func (s State) Due(r Rules) (at time.Duration, needed bool) {
 // Busy reports whether a busy report or a hold is in force.
 func (s State) Busy(now time.Duration) bool {
 	return now < s.BusyUntil || slices.ContainsFunc(s.Holds, func(h Hold) bool { return now < h.Until })
+}
+
+// Working returns a copy of the turns that have not ended, though they may have lapsed.
+func (s State) Working() []Turn {
+	if s.InTurn && len(s.Turns) == 0 { // stored by a tuck that did not tell agents apart
+		return []Turn{{Until: s.BusyUntil}}
+	}
+	return slices.Clone(s.Turns)
+}
+
+// TurnOf returns an agent's turn, if it has not ended.
+func (s State) TurnOf(agent string) (turn Turn, open bool) {
+	for _, t := range s.Working() {
+		if t.Agent == agent {
+			return t, true
+		}
+	}
+	return Turn{}, false
 }
 
 // Liftable reports whether a complete snapshot that verifies would lift a block.

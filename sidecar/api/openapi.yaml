@@ -44,7 +44,9 @@ paths:
   /v1/activity:
     post:
       operationId: activity
-      summary: Report that the agent is busy or idle. Busy lapses after sleep.busy_for; idle triggers a checkpoint.
+      summary: |
+        Report that an agent is busy or idle. Busy lapses after sleep.busy_for. If that starts or ends a turn, the reply
+        comes once the state is captured, and before it is stored.
       requestBody:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/ActivityReport" } } }
@@ -74,10 +76,18 @@ paths:
   /v1/prompt:
     get:
       operationId: prompt
-      summary: Get the wake prompt. If nothing was restored on this VM, the reply is 404 with the code no_prompt.
+      summary: Get the last prompt. If nothing was restored or rewound on this VM, the reply is 404 with the code no_prompt.
       responses:
         "200":
           description: What the last restore had to tell the agent.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Briefing" } } }
+        default: { $ref: "#/components/responses/Failure" }
+    post:
+      operationId: takePrompt
+      summary: Take the prompts that have not been given yet. If there are none, the reply is 404 with the code no_prompt.
+      responses:
+        "200":
+          description: What the wake and the rewinds since have to tell the agent, with their ages as of now.
           content: { application/json: { schema: { $ref: "#/components/schemas/Briefing" } } }
         default: { $ref: "#/components/responses/Failure" }
   /v1/events:
@@ -160,6 +170,7 @@ components:
         files: { type: integer, description: "Saved paths that differ from their repository's HEAD, or have none." }
         home: { type: boolean }
         stored_bytes: { type: integer, description: What a restore downloads from the store. }
+        label: { type: string, description: 'What it is kept for, as in "turn 3 end, turn 4 start, rewind 1 undo".' }
     Tier: { type: string, enum: [repository, agent_state, optional, never] }
     Reason:
       type: string
@@ -223,6 +234,8 @@ components:
       required: [state]
       properties:
         state: { $ref: "#/components/schemas/Activity" }
+        agent: { type: string, maxLength: 128, description: Tells apart the agents that share the workspace. }
+        new_turn: { type: boolean, description: "With busy, start a turn even if the agent's last one has not ended." }
         transcript: { type: string, maxLength: 1024, description: "Where the chat transcript is: a path or a URL." }
     HoldRequest:
       type: object
@@ -312,6 +325,7 @@ components:
         max_attempts: { type: integer }
         awake: { $ref: "#/components/schemas/Lines" }
         activity: { $ref: "#/components/schemas/Activity" }
+        agents: { $ref: "#/components/schemas/Lines" }
         holds: { type: array, items: { $ref: "#/components/schemas/Hold" } }
         next_try: { $ref: "#/components/schemas/Time" }
         cause: { $ref: "#/components/schemas/Error" }

@@ -10,7 +10,7 @@ const (
 	CodeNoticeUndelivered Code = "notice_undelivered"
 	CodeHookFailed        Code = "hook_failed"
 	CodeHookRejected      Code = "hook_rejected"
-	// CodeNoPrompt means that nothing was restored on this VM.
+	// CodeNoPrompt means that nothing was restored or rewound on this VM, or that its prompt has been taken.
 	CodeNoPrompt Code = "no_prompt"
 )
 
@@ -26,6 +26,10 @@ const (
 // ActivityReport is the runtime's word on the agent.
 type ActivityReport struct {
 	State Activity `json:"state"`
+	// Agent tells apart the agents that share the workspace: any one line of at most 128 bytes. It may be empty.
+	Agent string `json:"agent,omitempty"`
+	// NewTurn makes a busy report start a turn even if the agent's last one has not ended, as after an interruption.
+	NewTurn bool `json:"new_turn,omitempty"`
 	// Transcript, if not empty, registers where the chat transcript is: a path or a URL, of at most 1 KiB.
 	Transcript string `json:"transcript,omitempty"`
 }
@@ -105,7 +109,9 @@ type SleepStatus struct {
 	Awake []string `json:"awake"`
 	// Activity is empty until a runtime reports.
 	Activity Activity `json:"activity,omitempty"`
-	Holds    []Hold   `json:"holds"`
+	// Agents are those that are busy.
+	Agents []string `json:"agents,omitempty"`
+	Holds  []Hold   `json:"holds"`
 	// NextTry is when a final save starts if nothing else happens.
 	NextTry time.Time `json:"next_try,omitzero"`
 	// Cause is the failure behind a retry, a fallback or a block.

@@ -24,6 +24,8 @@ type Snapshot struct {
 	Home bool `json:"home"`
 	// StoredBytes is the size of all the payloads that a restore downloads.
 	StoredBytes int64 `json:"stored_bytes"`
+	// Label names the turns and rewinds that the snapshot is kept for, as in "turn 3 end, turn 4 start, rewind 1 undo".
+	Label string `json:"label,omitempty"`
 }
 
 // Tier is a path's place in the budget.

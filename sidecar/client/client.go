@@ -49,7 +49,7 @@ func (c *Client) Sleep(ctx context.Context, request api.SleepRequest) (api.Decid
 	return call[api.Decided](ctx, c, http.MethodPost, "/v1/sleep", request)
 }
 
-// Report says that the agent is busy or idle.
+// Report says that an agent is busy or idle. It returns once the state at a turn's start or end is captured.
 func (c *Client) Report(ctx context.Context, report api.ActivityReport) error {
 	_, err := call[api.SleepStatus](ctx, c, http.MethodPost, "/v1/activity", report)
 	return err
@@ -66,9 +66,14 @@ func (c *Client) Drop(ctx context.Context, name string) error {
 	return err
 }
 
-// Prompt returns what the last restore had to tell the agent, or [api.CodeNoPrompt].
+// Prompt returns what the last restore or rewind had to tell the agent, or [api.CodeNoPrompt].
 func (c *Client) Prompt(ctx context.Context) (api.Briefing, error) {
 	return call[api.Briefing](ctx, c, http.MethodGet, "/v1/prompt", nil)
+}
+
+// TakePrompt returns what the agent has not been told yet of a restore and of rewinds, or [api.CodeNoPrompt].
+func (c *Client) TakePrompt(ctx context.Context) (api.Briefing, error) {
+	return call[api.Briefing](ctx, c, http.MethodPost, "/v1/prompt", nil)
 }
 
 // Events passes receive the events that still stand, and then each new one. It returns only with an error: that of

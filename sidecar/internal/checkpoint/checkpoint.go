@@ -104,6 +104,18 @@ func (c *Checkpoints) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 	return saved.Saved, nil
 }
 
+// Capture reads the present state for a snapshot with labels, and returns once the disk may change. Publish stores it.
+func (c *Checkpoints) Capture(ctx context.Context, labels ...session.Label) (publish func(context.Context) (api.Saved, error), err error) {
+	follow := c.policy.Expect()
+	saved, err := c.saver.Save(ctx, session.SaveOptions{Checkpoint: true, Labels: labels})
+	return func(ctx context.Context) (api.Saved, error) {
+		if err := follow(ctx, saved); err != nil && saved.Complete {
+			saved.Warnings = append(saved.Warnings, "the snapshot was stored, but did not verify: "+err.Error())
+		}
+		return saved.Saved, nil
+	}, err
+}
+
 // Last makes the last save. Run, and the policy's own loops, must have returned.
 //
 // What is known to be unsaved goes first, since the audit reads the whole tree and the time may run out. If only the
@@ -115,6 +127,9 @@ func (c *Checkpoints) Last(ctx context.Context) (api.Saved, error) {
 	saved, err := c.saver.Save(ctx, session.SaveOptions{Final: true})
 	switch {
 	case err != nil && firstErr != nil:
+		if ctx.Err() == nil && err.Error() != firstErr.Error() {
+			firstErr = fmt.Errorf("%w; the audit after it failed too: %w", firstErr, err)
+		}
 		return api.Saved{}, firstErr
 	case err != nil:
 		saved = first

@@ -94,6 +94,8 @@ type Transfer struct {
 // Retention says how many snapshots stay.
 type Retention struct {
 	Keep int `toml:"keep"`
+	// Turns is how many turns keep their snapshots besides. With 0, turns make none.
+	Turns int `toml:"turns"`
 }
 
 // Hook says how the manager is told. At most one of URL and Command is set.
@@ -145,7 +147,7 @@ func defaults() *Config {
 			VerifyTimeout: Duration{5 * time.Minute},
 		},
 		Transfer:  Transfer{Stall: Duration{store.DefaultStall}},
-		Retention: Retention{Keep: 20},
+		Retention: Retention{Keep: 20, Turns: 50},
 		Hook:      Hook{Timeout: Duration{30 * time.Second}},
 		S3:        S3{Profile: "default"},
 		Service:   Service{ShutdownDeadline: Duration{time.Minute}},

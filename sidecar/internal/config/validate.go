@@ -80,6 +80,9 @@ func (l *loader) validateNumbers() error {
 			return l.errorf(number.key, "must be more than zero")
 		}
 	}
+	if l.Retention.Turns < 0 {
+		return l.errorf("retention.turns", "must not be negative")
+	}
 	if l.Capture.MaxOptional < 0 {
 		return l.errorf("capture.max_optional", "must not be negative")
 	}

@@ -15,8 +15,10 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/checkpoint"
 	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/prompts"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/sleeper"
+	"github.com/tuck/tuck/sidecar/internal/turn"
 	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
@@ -35,6 +37,8 @@ type Engine struct {
 	Session     *session.Session
 	Sleeper     *sleeper.Sleeper
 	Checkpoints *checkpoint.Checkpoints
+	Turns       *turn.Keeper
+	Prompts     *prompts.Box
 	Waker       *wake.Waker
 
 	cfg *config.Config
@@ -70,12 +74,15 @@ func (e *Engine) assemble(o Options) error {
 		return err
 	}
 	e.Checkpoints = checkpoint.New(saver, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
-	e.Waker = wake.New(e.cfg.Session, e.Session, e.Session.State(), e.Sleeper)
+	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.cfg.Retention.Turns > 0, log)
+	e.Prompts = prompts.New(e.Session.State())
+	e.Waker = wake.New(e.cfg.Session, e.Session, e.Prompts, e.Sleeper)
 	return nil
 }
 
 // Run makes checkpoints and carries out the sleep policy until ctx ends. The session must be watching.
 func (e *Engine) Run(ctx context.Context) {
+	defer e.Turns.Stop()
 	e.Sleeper.Run(ctx, e.Checkpoints.Run)
 }
 

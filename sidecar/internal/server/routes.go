@@ -24,6 +24,7 @@ func (s *Server) table() []route {
 		{http.MethodPost, "/v1/holds", post(s.hold)},
 		{http.MethodDelete, "/v1/holds", answer(s.drop)},
 		{http.MethodGet, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.Prompt() })},
+		{http.MethodPost, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.TakePrompt() })},
 		{http.MethodGet, "/v1/events", s.events},
 		{http.MethodGet, "/v1/metrics", s.metrics},
 		{http.MethodGet, "/metrics", s.metrics}, // where scrapers look by default
@@ -81,8 +82,8 @@ func post[Request, Reply any](do func(context.Context, Request) (Reply, error)) 
 	})
 }
 
-func (s *Server) activity(_ context.Context, report api.ActivityReport) (api.SleepStatus, error) {
-	err := s.Backend.Report(report)
+func (s *Server) activity(ctx context.Context, report api.ActivityReport) (api.SleepStatus, error) {
+	err := s.Backend.Report(ctx, report)
 	return s.Backend.Status().SleepStatus, err
 }
 

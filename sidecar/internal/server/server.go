@@ -21,10 +21,11 @@ type Backend interface {
 	Status() api.Status
 	Save(context.Context, api.SaveRequest) (api.Saved, error)
 	Sleep(context.Context, api.SleepRequest) (api.Decided, error)
-	Report(api.ActivityReport) error
+	Report(context.Context, api.ActivityReport) error
 	Hold(api.HoldRequest) (api.Hold, error)
 	Drop(name string) error
 	Prompt() (api.Briefing, error)
+	TakePrompt() (api.Briefing, error)
 	Events(ctx context.Context, send func(api.Event) error) error
 }
 

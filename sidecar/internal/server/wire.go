@@ -81,9 +81,9 @@ func statusOf(code api.Code) int {
 		return http.StatusBadRequest
 	case api.CodeForbidden:
 		return http.StatusForbidden
-	case api.CodeUnknownRoute, api.CodeNoPrompt:
+	case api.CodeUnknownRoute, api.CodeNoPrompt, api.CodeUnknownTurn, api.CodeUnknownSnapshot:
 		return http.StatusNotFound
-	case api.CodeOtherWorkspace, api.CodeFenced, api.CodeRestoreUnfinished:
+	case api.CodeOtherWorkspace, api.CodeFenced, api.CodeRestoreUnfinished, api.CodeAgentBusy:
 		return http.StatusConflict
 	case api.CodeRequestTooLarge:
 		return http.StatusRequestEntityTooLarge

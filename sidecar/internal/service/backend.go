@@ -58,7 +58,13 @@ func (b *backend) Save(ctx context.Context, request api.SaveRequest) (api.Saved,
 	return b.engine.Checkpoints.Save(b.progress.follow(ctx), request.Adopt)
 }
 
-func (b *backend) Prompt() (api.Briefing, error) { return b.engine.Waker.Prompt() }
+func (b *backend) Report(ctx context.Context, r api.ActivityReport) error {
+	return b.engine.Turns.Report(ctx, r)
+}
+
+func (b *backend) Prompt() (api.Briefing, error) { return b.engine.Prompts.Latest() }
+
+func (b *backend) TakePrompt() (api.Briefing, error) { return b.engine.Prompts.Take(time.Now()) }
 
 // serves fails if a save here would not be the one that the caller means.
 func serves(cfg *config.Config, request api.SaveRequest) error {

@@ -82,7 +82,9 @@ func describe(ctx context.Context, line *snapshot.Line) ([]api.Snapshot, error) 
 }
 
 func brief(line *snapshot.Line, e snapshot.Entry) api.Snapshot {
-	return api.Snapshot{ID: e.ID, Time: e.Time, Complete: e.Complete, RecoveryPoint: e.RecoveryPoint, Side: line.Side(), Released: line.Head.Released(e.ID)}
+	return api.Snapshot{
+		ID: e.ID, Time: e.Time, Complete: e.Complete, RecoveryPoint: e.RecoveryPoint, Side: line.Side(), Released: line.Head.Released(e.ID), Label: e.Label(),
+	}
 }
 
 // interleave merges lists that are each newest first. Clocks differ between VMs, so each keeps its own order.

@@ -27,6 +27,8 @@ type SaveOptions struct {
 	Checkpoint bool
 	// Final audits the disk and asks the remotes afresh.
 	Final bool
+	// Labels go on the snapshot that holds the present state, whether or not it is new.
+	Labels []Label
 }
 
 // Saved is the result of a save.
@@ -91,7 +93,8 @@ func (s *Session) save(ctx context.Context, o SaveOptions) (Saved, error) {
 		if c, err = s.model.Capture(ctx, assumed); err != nil {
 			return Saved{}, err
 		}
-		if s.unchanged(c) {
+		if s.unchanged(c) && !s.labelsNeedHead(o.Labels) {
+			c.Warnings = append(c.Warnings, s.labelLater(o.Labels)...)
 			return s.stored(c, "", 0, true), nil
 		}
 	}
@@ -108,23 +111,25 @@ func (s *Session) save(ctx context.Context, o SaveOptions) (Saved, error) {
 		}
 	}
 	if s.unchanged(c) {
-		return s.confirm(ctx, line, c)
+		return s.confirm(ctx, line, c, o.Labels)
 	}
-	return s.publish(ctx, line, c)
+	return s.publish(ctx, line, c, o.Labels)
 }
 
 // confirm ends a save that found nothing new. The head is written only if it is out of date or there is litter.
-func (s *Session) confirm(ctx context.Context, line *snapshot.Line, c *capture.Capture) (Saved, error) {
-	if !s.claim.current(line) || line.Untidy() {
-		if err := line.Swap(ctx, s.claim.head(line)); err != nil {
+func (s *Session) confirm(ctx context.Context, line *snapshot.Line, c *capture.Capture, labels []Label) (Saved, error) {
+	if !s.claim.current(line) || line.Untidy() || len(labels) > 0 || s.labelsNeedHead(nil) {
+		head, written := s.retaining(s.claim.head(line), labels)
+		if err := line.Swap(ctx, head); err != nil {
 			return Saved{}, err
 		}
+		c.Warnings = append(c.Warnings, written()...)
 		s.prune(ctx, line, c)
 	}
 	return s.stored(c, "", 0, true), nil
 }
 
-func (s *Session) publish(ctx context.Context, line *snapshot.Line, c *capture.Capture) (Saved, error) {
+func (s *Session) publish(ctx context.Context, line *snapshot.Line, c *capture.Capture, labels []Label) (Saved, error) {
 	keys := snapshot.Keys(s.options.Identities)
 	m := &snapshot.Manifest{
 		ID: snapshot.NewID(), Time: time.Now().UTC(), Writer: s.claim.Writer, Key: keys.Name(),
@@ -159,10 +164,13 @@ func (s *Session) publish(ctx context.Context, line *snapshot.Line, c *capture.C
 		}
 		head.Release, after.From = after.Release, ""
 	}
-	uploaded, err := line.Publish(ctx, m, body, head.With(entry, s.options.Keep))
+	head.Snapshots = slices.Insert(slices.Clone(head.Snapshots), 0, entry)
+	head, written := s.retaining(head, labels)
+	uploaded, err := line.Publish(ctx, m, body, head)
 	if err != nil {
 		return Saved{}, err
 	}
+	c.Warnings = append(c.Warnings, written()...)
 	if s.claim = after; after.Release != intent.Release {
 		_ = s.setClaim(after) // after a restart, the next save comes to the same conclusion
 	}

@@ -43,8 +43,8 @@ type Options struct {
 	Rules                          *exclude.Rules
 	MaxFile, MaxTotal, MaxOptional int64
 	SelfContained                  bool
-	// Keep is how many snapshots are retained.
-	Keep int
+	// Keep is how many snapshots are retained, besides those of the last Turns turns.
+	Keep, Turns int
 }
 
 func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }
@@ -110,6 +110,8 @@ type Session struct {
 	side  *snapshot.Line
 	claim claim
 	last  last
+	// labels are kept apart from the claim, which a restore replaces.
+	labels labelBook
 	// sent is nil until it is first needed.
 	sent  []journal.Sent
 	shelf restore.Shelf
@@ -155,6 +157,9 @@ func (s *Session) open() (err error) {
 	}
 	if err == nil {
 		_, err = s.state.Get(s.claimKey(), &s.claim)
+	}
+	if err == nil {
+		_, err = s.state.Get(s.labelsKey(), &s.labels)
 	}
 	switch {
 	case errors.Is(err, journal.ErrNewer):

@@ -14,8 +14,9 @@ import (
 
 const (
 	maxTranscript = 1 << 10
-	maxHoldName   = 128
+	maxName       = 128
 	maxHolds      = 256
+	maxAgents     = 256
 	maxHold       = 24 * time.Hour
 )
 
@@ -24,15 +25,21 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 	var fact sleep.Fact
 	switch r.State {
 	case api.ActivityBusy:
-		fact = sleep.TurnBegan{}
+		fact = sleep.TurnBegan{Agent: r.Agent}
 	case api.ActivityIdle:
-		fact = sleep.TurnEnded{}
+		fact = sleep.TurnEnded{Agent: r.Agent}
 	default:
 		return api.Errorf(api.CodeUsage, "the activity must be %q or %q, not %.40q", api.ActivityBusy, api.ActivityIdle, r.State)
 	}
 	if len(r.Transcript) > maxTranscript {
 		return api.Errorf(api.CodeUsage, "the transcript's location has %d bytes, and may have %d", len(r.Transcript), maxTranscript).
 			WithHint("give a path or a URL, not the transcript itself")
+	}
+	if r.Agent != "" && !validName(r.Agent) {
+		return api.Errorf(api.CodeUsage, "an agent's id must be one line of text, of at most %d bytes", maxName)
+	}
+	if busy := s.BusyAgents(); r.State == api.ActivityBusy && len(busy) >= maxAgents && !slices.Contains(busy, r.Agent) {
+		return api.Errorf(api.CodeUsage, "%d agents are busy already", maxAgents).WithHint("report idle under the same id as busy")
 	}
 	if r.Transcript != "" {
 		s.disk.SetTranscript(r.Transcript)
@@ -49,10 +56,38 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 	return nil
 }
 
+func validName(name string) bool {
+	return name != "" && len(name) <= maxName && utf8.ValidString(name) && !strings.ContainsFunc(name, unicode.IsControl)
+}
+
+// InTurn says whether an agent's last word was "busy", and whether that has lapsed.
+func (s *Sleeper) InTurn(agent string) (open, lapsed bool) {
+	turn, open := s.policy().TurnOf(agent)
+	return open, open && turn.Until <= s.clock.now()
+}
+
+// BusyAgents returns the agents whose "busy" is in force.
+func (s *Sleeper) BusyAgents() []string { return s.busyAgents(s.policy()) }
+
+func (s *Sleeper) busyAgents(p sleep.State) (agents []string) {
+	for _, turn := range p.Working() {
+		if s.clock.now() < turn.Until {
+			agents = append(agents, turn.Agent)
+		}
+	}
+	slices.Sort(agents)
+	return agents
+}
+
+// Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release.
+func (s *Sleeper) Disturb(why string) {
+	s.noteActivity(func(c *change) { c.apply(sleep.Voided{Why: why}) })
+}
+
 // Hold takes or renews a hold.
 func (s *Sleeper) Hold(r api.HoldRequest) (hold api.Hold, err error) {
-	if r.Name == "" || len(r.Name) > maxHoldName || !utf8.ValidString(r.Name) || strings.ContainsFunc(r.Name, unicode.IsControl) {
-		return hold, api.Errorf(api.CodeUsage, "a hold's name must be one line of text, of 1 to %d bytes", maxHoldName)
+	if !validName(r.Name) {
+		return hold, api.Errorf(api.CodeUsage, "a hold's name must be one line of text, of 1 to %d bytes", maxName)
 	}
 	if !(r.Seconds > 0 && r.Seconds <= maxHold.Seconds()) {
 		hint := `say how long it lasts, as in "seconds": 60`

@@ -16,7 +16,7 @@ func (s *Sleeper) Status() api.SleepStatus {
 	status := api.SleepStatus{
 		State: api.SleepState(p.Phase), Attempts: p.Attempts, MaxAttempts: s.rules.Attempts,
 		Awake: s.awake(p), Holds: s.holds(p), Cause: errorOf(blockCause(p)), Release: s.record.Release,
-		Transcript: s.record.Transcript, Outbox: s.messenger.outboxStatus(),
+		Agents: s.busyAgents(p), Transcript: s.record.Transcript, Outbox: s.messenger.outboxStatus(),
 	}
 	if s.clock.now() < p.BusyUntil {
 		status.Activity = api.ActivityBusy
@@ -61,8 +61,14 @@ func (s *Sleeper) awake(p sleep.State) []string {
 func (s *Sleeper) activities(p sleep.State) []string {
 	now := s.clock.now()
 	var awake []string
-	if now < p.BusyUntil {
-		awake = append(awake, fmt.Sprintf("the runtime is busy (the report lapses in %s)", (p.BusyUntil-now).Round(time.Second)))
+	for _, turn := range p.Working() {
+		who := "the runtime"
+		if turn.Agent != "" {
+			who = fmt.Sprintf("the agent %q", turn.Agent)
+		}
+		if now < turn.Until {
+			awake = append(awake, fmt.Sprintf("%s is busy (the report lapses in %s)", who, (turn.Until-now).Round(time.Second)))
+		}
 	}
 	for _, h := range s.holds(p) {
 		awake = append(awake, fmt.Sprintf("the hold %q", h.Name))

@@ -27,6 +27,7 @@ type Entry struct {
 	Heir string `json:"heir_of,omitempty"`
 	// Missing are the keys of the repositories that a restore had to leave out. No later snapshot has their work.
 	Missing []string `json:"missing,omitempty"`
+	Labels  []Label  `json:"labels,omitempty"`
 }
 
 // Release says that the VM was allowed to sleep on a snapshot.
@@ -73,12 +74,12 @@ func (h *Head) Find(id string) (Entry, bool) {
 func (h *Head) Released(id string) bool { return h.Release != nil && h.Release.Snapshot == id }
 
 // With returns the head with a new snapshot. It keeps the newest keep, and beyond those the released ones, those with
-// missing repositories, the newest complete one and the newest recovery point.
+// labels or missing repositories, the newest complete one and the newest recovery point.
 func (h Head) With(newest Entry, keep int) Head {
 	var kept []Entry
 	for i, e := range slices.Insert(slices.Clone(h.Snapshots), 0, newest) {
 		released := h.Released(e.ID) || h.Release != nil && h.Release.Origin == e.ID
-		if i < keep || released || len(e.Missing) > 0 || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
+		if i < keep || released || len(e.Missing)+len(e.Labels) > 0 || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
 			kept = append(kept, e)
 		}
 	}

@@ -213,6 +213,7 @@ func (l *Line) Manifest(ctx context.Context, id string) (m *Manifest, version st
 // Describe returns a manifest's summary, with what the line knows of it.
 func (l *Line) Describe(m *Manifest) api.Snapshot {
 	summary := m.Summary()
-	summary.Side, summary.Released = l.side, l.Head.Released(m.ID)
+	entry, _ := l.Head.Find(m.ID)
+	summary.Side, summary.Released, summary.Label = l.side, l.Head.Released(m.ID), entry.Label()
 	return summary
 }

@@ -7,11 +7,10 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
-
-const briefingKey = "wake"
 
 // Options says what to restore.
 type Options struct {
@@ -29,10 +28,10 @@ type restorer interface {
 	Restore(ctx context.Context, o session.RestoreOptions) error
 }
 
-// database is what a wake needs of a journal.State.
-type database interface {
-	Get(key string, into any) (found bool, err error)
-	Put(key string, value any) error
+// prompts keeps the briefing for the agent.
+type prompts interface {
+	Woke(briefing api.Briefing, facts brief.Wake, template string) error
+	Latest() (api.Briefing, error)
 }
 
 // manager queues the events of a wake.
@@ -47,13 +46,13 @@ type manager interface {
 type Waker struct {
 	name    string
 	session restorer
-	db      database
+	prompts prompts
 	manager manager
 }
 
 // New returns the waker of the session with a name.
-func New(name string, s restorer, db database, m manager) *Waker {
-	return &Waker{name: name, session: s, db: db, manager: m}
+func New(name string, s restorer, p prompts, m manager) *Waker {
+	return &Waker{name: name, session: s, prompts: p, manager: m}
 }
 
 // Wake restores the workspace, briefs the agent and tells the manager. It must come before the session watches.
@@ -80,7 +79,7 @@ func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err er
 	}
 	o.Brief = func(restored session.Restored) { woken = w.brief(restored, release, o) }
 	if err = w.session.Restore(ctx, o.RestoreOptions); api.CodeOf(err) == api.CodeTargetHasWork {
-		if earlier, promptErr := w.Prompt(); promptErr == nil {
+		if earlier, promptErr := w.prompts.Latest(); promptErr == nil {
 			err = api.Errorf(api.CodeTargetHasWork, "snapshot %s was restored on this machine already, so this may be its work: %w", earlier.Snapshot, err).
 				WithHint("`tuck diff` shows what differs from the newest snapshot; restore somewhere else, or pass --force to overwrite it")
 		}
@@ -102,19 +101,8 @@ func (w *Waker) brief(restored session.Restored, release api.Event, o Options) a
 		woken.Prompt, _ = known.Prompt("") // the built-in template always fits
 	}
 	w.manager.Restored(woken, known.Transcript)
-	if err := w.db.Put(briefingKey, api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}); err != nil {
+	if err := w.prompts.Woke(api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}, known, o.Template); err != nil {
 		woken.Warnings = append(woken.Warnings, "the prompt was not kept: "+err.Error())
 	}
 	return woken
-}
-
-// Prompt returns what the last restore on this VM had to say.
-func (w *Waker) Prompt() (api.Briefing, error) {
-	var briefing api.Briefing
-	found, err := w.db.Get(briefingKey, &briefing)
-	if err == nil && !found {
-		err = api.Errorf(api.CodeNoPrompt, "nothing has been restored on this machine, so there is no wake prompt").
-			WithHint("start the agent as usual, or run `tuck restore` first")
-	}
-	return briefing, err
 }

@@ -1,0 +1,133 @@
+package session
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Label asks for a save's snapshot to be labelled. The session gives it its number.
+type Label struct {
+	Kind snapshot.LabelKind
+	// Agent is whose turn starts or ends.
+	Agent string
+	// Target is the snapshot that a rewind goes back to. It is labelled along with the undo, so the save cannot evict it.
+	Target string
+	// Again gives an undo the number of the last rewind, which did not finish.
+	Again bool
+}
+
+// labelBook is what this VM knows of labels and the store may not.
+type labelBook struct {
+	// Open has the number of each agent's turn, until it ends.
+	Open map[string]int `json:"open,omitempty"`
+	// Waiting has, by snapshot, the labels that go with the next write of the head. So a turn that starts with nothing
+	// unsaved costs no request.
+	Waiting map[string][]snapshot.Label `json:"waiting,omitempty"`
+}
+
+func (s *Session) labelsKey() string { return s.claimKey() + "/labels" }
+
+// with returns the book once a snapshot that head lists has been given labels.
+func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int) labelBook {
+	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}}
+	maps.Copy(next.Open, b.Open)
+	maps.Copy(next.Waiting, b.Waiting)
+	add := func(id string, kind snapshot.LabelKind, number int) {
+		next.Waiting[id] = append(slices.Clip(next.Waiting[id]), snapshot.Label{Kind: kind, Number: number})
+	}
+	for _, label := range labels {
+		known := head.Relabelled(next.Waiting, keep)
+		number := known.LastNumber(label.Kind) + 1
+		switch label.Kind {
+		case snapshot.TurnStart:
+			maps.DeleteFunc(next.Open, func(_ string, open int) bool { return open <= number-keep })
+			next.Open[label.Agent] = number
+			add(id, label.Kind, number)
+		case snapshot.TurnEnd:
+			if open, found := next.Open[label.Agent]; found {
+				delete(next.Open, label.Agent)
+				add(id, label.Kind, open)
+			}
+		default:
+			if label.Again {
+				number = max(1, number-1)
+			}
+			add(id, snapshot.RewindUndo, number)
+			add(label.Target, snapshot.RewindTarget, number)
+		}
+	}
+	return next
+}
+
+// labelsNeedHead reports whether a save must write the head for its labels' sake, though nothing else has changed.
+// Only a turn's start can wait: nothing has happened yet that anyone would want to see or take back.
+func (s *Session) labelsNeedHead(labels []Label) bool {
+	if len(labels) == 0 {
+		return len(s.labels.Waiting) > 0
+	}
+	return slices.ContainsFunc(labels, func(l Label) bool { return l.Kind != snapshot.TurnStart })
+}
+
+// retaining returns the head to write, whose newest snapshot gets the labels, less the snapshots that are no longer
+// retained. Written must be called once the store has it.
+func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
+	book := s.labels.with(head, head.Newest(), labels, s.options.Turns)
+	next = head.Relabelled(book.Waiting, s.options.Turns)
+	newest := next.Snapshots[0]
+	next.Snapshots = next.Snapshots[1:]
+	return next.With(newest, s.options.Keep), func() []string {
+		if len(book.Waiting) == 0 && len(labels) == 0 {
+			return nil
+		}
+		return s.setLabels(labelBook{Open: book.Open})
+	}
+}
+
+// labelLater gives the last snapshot labels, without a request.
+func (s *Session) labelLater(labels []Label) (warnings []string) {
+	if len(labels) == 0 {
+		return nil
+	}
+	return s.setLabels(s.labels.with(s.last.line.Head, s.last.manifest.ID, labels, s.options.Turns))
+}
+
+// setLabels takes effect on a full disk too.
+func (s *Session) setLabels(book labelBook) (warnings []string) {
+	s.labels = book
+	if err := s.state.Put(s.labelsKey(), book); err != nil {
+		return []string{"a restart would forget which turns are open: " + err.Error()}
+	}
+	return nil
+}
+
+// turn returns the snapshots of a turn's start and end. The end is empty if it has none. Number 0 is the last turn.
+func (c *catalog) turn(number int, waiting map[string][]snapshot.Label) (turn api.Turn, err error) {
+	turn.Number = number
+	last := 0
+	for _, line := range c.lines {
+		head := line.Head.Relabelled(waiting, math.MaxInt) // a reader need not have the writer's settings
+		if last = max(last, head.LastNumber(snapshot.TurnStart)); number == 0 {
+			turn.Number = last
+		}
+		turn.Start = head.Labelled(snapshot.Label{Kind: snapshot.TurnStart, Number: turn.Number})
+		turn.End = head.Labelled(snapshot.Label{Kind: snapshot.TurnEnd, Number: turn.Number})
+		if turn.Start != "" {
+			return turn, nil
+		}
+	}
+	switch {
+	case last == 0:
+		err = api.Errorf(api.CodeUnknownTurn, "session %q has no turns", c.options.Name).
+			WithHint("turns come from `tuck activity`, which `tuck agent install` sets up; `tuck list` shows the other snapshots")
+	case number > last:
+		err = api.Errorf(api.CodeUnknownTurn, "there is no turn %d: the last is %d", number, last).WithHint("`tuck list` shows the turns")
+	default:
+		err = api.Errorf(api.CodeUnknownTurn, "the start of turn %d is no longer kept", turn.Number).
+			WithHint("`tuck list` shows the turns that are, and retention.turns says how many")
+	}
+	return turn, err
+}

@@ -1,0 +1,132 @@
+// Package turn saves the state at the start and the end of each agent's turn.
+//
+// A report takes effect on the sleep policy whatever becomes of its snapshot: a failed or slow capture never fails an
+// agent, and holds it up only for so long. Snapshots are captured in the order of the reports.
+package turn
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// patience is how long a report waits for its state to be captured. The capture goes on after that.
+const patience = 20 * time.Second
+
+// policy is what turns need of the sleep policy.
+type policy interface {
+	InTurn(agent string) (open, lapsed bool)
+	Report(api.ActivityReport) error
+}
+
+// capturer reads the present state, and stores it later.
+type capturer interface {
+	Capture(ctx context.Context, labels ...session.Label) (publish func(context.Context) (api.Saved, error), err error)
+}
+
+// Keeper serves one session. It is safe for concurrent use.
+type Keeper struct {
+	policy   policy
+	capturer capturer
+	saving   bool
+	log      *slog.Logger
+	// lifetime outlasts a report, as its snapshot must.
+	lifetime context.Context
+	stop     context.CancelFunc
+	saves    sync.WaitGroup
+
+	mu sync.Mutex
+	// quiet is closed once all the captures so far have ended, and nothing else has the workspace to itself.
+	quiet chan struct{}
+}
+
+// New returns a keeper, which must be stopped. Unless saving is set it makes no snapshots.
+func New(p policy, c capturer, saving bool, log *slog.Logger) *Keeper {
+	k := &Keeper{policy: p, capturer: c, saving: saving, log: log, quiet: make(chan struct{})}
+	k.lifetime, k.stop = context.WithCancel(context.Background())
+	close(k.quiet)
+	return k
+}
+
+// Stop cuts the saves in flight short, and waits for them. Later reports make no snapshots.
+func (k *Keeper) Stop() {
+	k.mu.Lock()
+	k.stop()
+	k.mu.Unlock()
+	k.saves.Wait()
+}
+
+// Report takes the runtime's word on an agent, and returns once the agent may change the workspace.
+func (k *Keeper) Report(ctx context.Context, r api.ActivityReport) error {
+	quiet, err := k.report(r)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-quiet:
+	case <-ctx.Done():
+	case <-time.After(patience):
+		k.log.Warn("the agent goes on before its turn's snapshot is captured, so that may hold some of its work", "agent", r.Agent)
+	}
+	return nil
+}
+
+func (k *Keeper) report(r api.ActivityReport) (quiet <-chan struct{}, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	open, lapsed := k.policy.InTurn(r.Agent)
+	if err := k.policy.Report(r); err != nil {
+		return nil, err
+	}
+	if labels := labelsOf(r, open, lapsed); len(labels) > 0 && k.saving && k.lifetime.Err() == nil {
+		earlier, captured := k.enqueue()
+		k.saves.Go(func() {
+			<-earlier
+			k.save(labels, captured)
+		})
+	}
+	return k.quiet, nil
+}
+
+// labelsOf says which turns a report ends and starts. A repeated "busy" only renews its turn.
+func labelsOf(r api.ActivityReport, open, lapsed bool) (labels []session.Label) {
+	starts := r.State == api.ActivityBusy && (!open || lapsed || r.NewTurn)
+	if open && (starts || r.State == api.ActivityIdle) {
+		labels = append(labels, session.Label{Kind: snapshot.TurnEnd, Agent: r.Agent})
+	}
+	if starts {
+		labels = append(labels, session.Label{Kind: snapshot.TurnStart, Agent: r.Agent})
+	}
+	return labels
+}
+
+// enqueue takes the next place in line. The caller holds the lock, waits for earlier, and must then call done.
+func (k *Keeper) enqueue() (earlier <-chan struct{}, done func()) {
+	earlier, own := k.quiet, make(chan struct{})
+	k.quiet = own
+	return earlier, func() { close(own) }
+}
+
+// save needs to report no failure: the saver logs it, and `tuck status` shows it.
+func (k *Keeper) save(labels []session.Label, captured func()) {
+	publish, err := k.capturer.Capture(k.lifetime, labels...)
+	captured()
+	if err == nil {
+		_, _ = publish(k.lifetime)
+	}
+}
+
+// Between does work after the captures that are due, while no turn starts or ends.
+func (k *Keeper) Between(work func() error) error {
+	k.mu.Lock()
+	earlier, done := k.enqueue()
+	k.mu.Unlock()
+	<-earlier
+	defer done()
+	return work()
+}
