@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 )
@@ -79,6 +80,15 @@ func FlipReply(x *exchange) {
 func DropConditions(x *exchange) {
 	x.proxy.server.Write(x.Key, readAll(x.r.Body))
 	x.w.Header().Set("ETag", `"unconditional"`)
+}
+
+// RefuseQuotedMatch takes an If-Match in quotes for another version, as Ceph does.
+func RefuseQuotedMatch(x *exchange) {
+	if strings.HasPrefix(x.r.Header.Get("If-Match"), `"`) {
+		Refuse(http.StatusPreconditionFailed, "PreconditionFailed")(x)
+		return
+	}
+	x.pass()
 }
 
 // WebPage answers as a captive portal does. The server sees nothing.

@@ -14,6 +14,7 @@ import (
 
 	"filippo.io/age"
 
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/privilege"
@@ -25,7 +26,7 @@ import (
 type Access struct {
 	cfg         *config.Config
 	identities  []age.Identity
-	credentials func() ([]byte, error)
+	credentials func() (awskeys.Keys, error)
 	// Hook is nil if there is none, or the verb has nothing to tell it.
 	Hook hook.Sender
 	// Keeper is nil unless root started this process for another user, and there are secrets.
@@ -49,7 +50,7 @@ func BecomeOwner(cfg *config.Config, need Needs) (*Access, error) {
 	}
 	a := &Access{cfg: cfg}
 	var err error
-	if a.identities, err = readIdentities(cfg.Encryption.IdentityFile); err != nil {
+	if a.identities, err = readIdentities(cfg.Encryption); err != nil {
 		return nil, err
 	}
 	if err := grantDirectories(cfg, need); err != nil {
@@ -72,11 +73,11 @@ func (a *Access) keepSecrets(withHook bool) (err error) {
 	}
 	hooked := options.URL != "" || len(options.Command) > 0
 	if a.cfg.Owner == nil || !hooked && !store.IsS3(a.cfg.Store) {
-		a.credentials = a.cfg.Credentials
+		a.credentials = awskeys.Fetcher(a.cfg.KeyOptions())
 		a.Hook, err = hook.New(options)
 		return err
 	}
-	if a.Keeper, err = privilege.StartKeeper(privilege.Secrets{S3: a.cfg.S3, Hook: options}, HelperEnvironment()); err != nil {
+	if a.Keeper, err = privilege.StartKeeper(privilege.Secrets{Keys: a.cfg.KeyOptions(), Hook: options}, HelperEnvironment()); err != nil {
 		return err
 	}
 	a.credentials = a.Keeper.Credentials
@@ -131,6 +132,9 @@ func grantDirectories(cfg *config.Config, need Needs) error {
 	return errors.Join(errs...)
 }
 
+// probeMemo is the file in the state directory that says which server has been probed.
+const probeMemo = "probed.json"
+
 // SessionOptions opens the store, and describes the session in it.
 func (a *Access) SessionOptions() (session.Options, error) {
 	cfg := a.cfg
@@ -138,6 +142,7 @@ func (a *Access) SessionOptions() (session.Options, error) {
 	if err != nil {
 		return session.Options{}, err
 	}
+	opened = store.Guard(opened, cfg.Session, filepath.Join(cfg.State, probeMemo))
 	rules, err := cfg.Rules()
 	if err != nil {
 		return session.Options{}, err

@@ -3,6 +3,7 @@ package access
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"filippo.io/age"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/config"
 )
 
 // maxNamedFile bounds the files that settings name: an identity, a release event, a template.
@@ -33,7 +35,12 @@ func readBounded(file *os.File) ([]byte, error) {
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
-func readIdentities(path string) ([]age.Identity, error) {
+func readIdentities(settings config.Encryption) ([]age.Identity, error) {
+	path := settings.IdentityFile
+	if path == "" && settings.Required {
+		return nil, api.Errorf(api.CodeConfig, "encryption.required is set, but there is no key").
+			WithHint("set encryption.identity_file, or pass the credential tuck.identity; systemd before 251 does not look in /etc/credstore")
+	}
 	if path == "" {
 		return nil, nil
 	}
@@ -51,9 +58,12 @@ func readIdentities(path string) ([]age.Identity, error) {
 }
 
 // ReadRelease returns the manager's release event, or nil. The setting names a file, or "-" for standard input, or is
-// the event itself, which suits an environment file.
+// the event itself.
 func (s *Settings) ReadRelease() (event []byte, err error) {
 	switch given := strings.TrimSpace(cmp.Or(s.Flags.Release, os.Getenv("TUCK_RELEASE"))); {
+	case strings.HasPrefix(given, "{") && !json.Valid([]byte(given)):
+		return nil, api.Errorf(api.CodeConfig, "the release event in --release or TUCK_RELEASE is not JSON").
+			WithHint("systemd drops the backslashes of an unquoted value in tuck.env: put the event in a file, and name that")
 	case strings.HasPrefix(given, "{"):
 		return []byte(given), nil
 	case given == "-":

@@ -59,6 +59,8 @@ type Config struct {
 	written map[string]string
 	// moves are read at the start, since becoming the owner removes the XDG variables.
 	moves []exclude.Move
+	// tokenFiles hold what buys the store's keys. They too are read at the start.
+	tokenFiles []string
 }
 
 // Capture says what is saved, and how often.
@@ -109,6 +111,10 @@ type Hook struct {
 // Encryption names the key, if there is one.
 type Encryption struct {
 	IdentityFile string `toml:"identity_file"`
+	// Required makes a missing key an error.
+	Required bool `toml:"required"`
+	// AllowClear lets a VM with no key save to a session that is encrypted.
+	AllowClear bool `toml:"allow_clear"`
 }
 
 // S3 says how an s3:// store is reached.
@@ -116,6 +122,7 @@ type S3 struct {
 	Endpoint        string `toml:"endpoint"`
 	Region          string `toml:"region"`
 	CredentialsFile string `toml:"credentials_file"`
+	ConfigFile      string `toml:"config_file"`
 	Profile         string `toml:"profile"`
 	CABundle        string `toml:"ca_bundle"`
 }
@@ -133,10 +140,11 @@ type Service struct {
 
 func defaults() *Config {
 	return &Config{
-		written: map[string]string{},
-		moves:   exclude.MovesIn(os.Getenv),
-		Runtime: "vm",
-		Capture: Capture{Interval: Duration{30 * time.Second}, MaxFile: 1 << 30, MaxTotal: 4 << 30, MaxOptional: 256 << 20},
+		written:    map[string]string{},
+		moves:      exclude.MovesIn(os.Getenv),
+		tokenFiles: []string{os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"), os.Getenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")},
+		Runtime:    "vm",
+		Capture:    Capture{Interval: Duration{30 * time.Second}, MaxFile: 1 << 30, MaxTotal: 4 << 30, MaxOptional: 256 << 20},
 		Sleep: Sleep{
 			IdleAfter:     Duration{15 * time.Minute},
 			Attempts:      3,

@@ -44,6 +44,9 @@ func Load(flags Flags) (*Config, error) {
 	if err := l.resolve(); err != nil {
 		return nil, err
 	}
+	if err := l.fillFromProfile(); err != nil {
+		return nil, err
+	}
 	return l.Config, nil
 }
 
@@ -73,6 +76,7 @@ func (l *loader) override(flags Flags) error {
 		{key: "s3.region", value: &l.S3.Region, variables: []string{"AWS_REGION", "AWS_DEFAULT_REGION"}},
 		{key: "s3.ca_bundle", value: &l.S3.CABundle, variables: []string{"AWS_CA_BUNDLE"}},
 		{key: "s3.profile", value: &l.S3.Profile, variables: []string{"AWS_PROFILE"}},
+		{key: "s3.config_file", value: &l.S3.ConfigFile, variables: []string{"AWS_CONFIG_FILE"}},
 		{key: "s3.credentials_file", value: &l.S3.CredentialsFile, variables: []string{"AWS_SHARED_CREDENTIALS_FILE"}, namesCredential: "tuck.aws"},
 	} {
 		value, origin, err := s.lookUp()

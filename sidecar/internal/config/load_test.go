@@ -8,8 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"gopkg.in/ini.v1"
-
 	"github.com/tuck/tuck/sidecar/api"
 )
 
@@ -146,31 +144,13 @@ func TestMistakesElsewhereNameTheirOrigin(t *testing.T) {
 	requireError(t, err, api.CodeConfig, "AWS_ENDPOINT_URL: ")
 }
 
-func TestCredentials(t *testing.T) {
+func TestAProfileFillsInTheServer(t *testing.T) {
 	dir := isolate(t)
-	secret := func(file string) string {
-		t.Helper()
-		data, err := load(t, file, Flags{}).Credentials()
-		must(t, err)
-		parsed, err := ini.Load(data)
-		must(t, err)
-		return parsed.Section("default").Key("aws_secret_access_key").Value()
-	}
-	if _, err := load(t, "", Flags{}).Credentials(); err == nil || !strings.Contains(err.Error(), ".aws/credentials") {
-		t.Errorf("with no keys: %v", err)
-	}
-	write(t, dir+"/.aws/credentials", "[default]\naws_secret_access_key = home")
-	equal(t, secret(""), "home")
-	write(t, dir+"/etc/keys", "[default]\naws_secret_access_key = named")
-	equal(t, secret("s3.credentials_file = 'keys'"), "named")
-
-	const awkward = "\"a`b #c;'\\"
-	t.Setenv("AWS_SECRET_ACCESS_KEY", awkward+"\r")
-	if _, err := load(t, "", Flags{}).Credentials(); err == nil {
-		t.Error("half a pair of keys passed")
-	}
-	t.Setenv("AWS_ACCESS_KEY_ID", "id")
-	equal(t, secret("s3.credentials_file = 'keys'"), awkward)
+	write(t, dir+"/.aws/config", "[default]\nregion = usual\n[profile own]\nregion = near\nendpoint_url = http://127.0.0.1:9\n")
+	equal(t, load(t, "store = 's3://bucket'", Flags{}).S3, S3{Profile: "default"})
+	t.Setenv("AWS_PROFILE", "own")
+	equal(t, load(t, "store = 's3://bucket'", Flags{}).S3, S3{Profile: "own", Region: "near", Endpoint: "http://127.0.0.1:9"})
+	equal(t, load(t, "store = 's3://bucket'\ns3.region = 'set'", Flags{}).S3.Region, "set")
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {

@@ -1,11 +1,14 @@
 package config
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -90,4 +93,43 @@ func ownHome() string {
 		return record.HomeDir
 	}
 	return ""
+}
+
+// RootsAlone says whether only root can change where an absolute path leads: all that exists of it, links and their
+// targets included, is root's, and nobody else can replace any part.
+func RootsAlone(path string) bool {
+	const maxLinks = 40 // as in the kernel
+	at, rest := "/", strings.Split(path, "/")
+	for links := 0; len(rest) > 0; {
+		next := filepath.Join(at, rest[0])
+		rest = rest[1:]
+		info, err := os.Lstat(next)
+		if err != nil {
+			return errors.Is(err, fs.ErrNotExist)
+		}
+		if !ownedByRoot(info) {
+			return false
+		}
+		if info.Mode()&fs.ModeSymlink == 0 {
+			if info.Mode()&0o022 != 0 && info.Mode()&fs.ModeSticky == 0 {
+				return false
+			}
+			at = next
+			continue
+		}
+		target, err := os.Readlink(next)
+		if links++; err != nil || links > maxLinks {
+			return false
+		}
+		if filepath.IsAbs(target) {
+			at = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	return true
+}
+
+func ownedByRoot(info fs.FileInfo) bool {
+	stat, ok := info.Sys().(*syscall.Stat_t)
+	return ok && stat.Uid == 0
 }

@@ -7,7 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -23,6 +26,11 @@ func (l *loader) resolve() error {
 	}
 	if l.Workspace == "" {
 		l.Workspace = enclosingRepository()
+		if dir, err := os.Getwd(); err == nil && l.Workspace != "" {
+			if err := l.refuseOtherMounts("workspace", dir); err != nil {
+				return err
+			}
+		}
 	}
 	if err := l.findWorkspaceOwner(); err != nil {
 		return err
@@ -37,6 +45,7 @@ func (l *loader) resolve() error {
 		l.file("hook.secret_file", &l.Hook.SecretFile),
 		l.file("encryption.identity_file", &l.Encryption.IdentityFile),
 		l.file("s3.credentials_file", &l.S3.CredentialsFile),
+		l.file("s3.config_file", &l.S3.ConfigFile),
 		l.file("s3.ca_bundle", &l.S3.CABundle),
 		l.file("wake.template", &l.Wake.Template),
 	}
@@ -68,7 +77,7 @@ func (c *Config) fillDefaults() {
 		c.Store = c.xdg("XDG_DATA_HOME", ".local/share", "store")
 	}
 	if c.State == "" && c.Session != "" {
-		c.State = c.xdg("XDG_STATE_HOME", ".local/state", c.Session)
+		c.State = cmp.Or(c.xdg("XDG_STATE_HOME", ".local/state", c.Session), c.homelessState())
 	}
 }
 
@@ -77,10 +86,25 @@ func (c *Config) xdg(variable, underHome, name string) string {
 	if base := os.Getenv(variable); c.Owner == nil && filepath.IsAbs(base) {
 		return filepath.Join(base, "tuck", name)
 	}
-	if home := c.userHome(); home != "" {
+	// Container engines give "/" to a user who has no home.
+	if home := c.userHome(); home != "" && (home != "/" || c.Owner == nil && unix.Access(home, unix.W_OK) == nil) {
 		return filepath.Join(home, underHome, "tuck", name)
 	}
 	return ""
+}
+
+// homelessState is for a user with no home, as is common in containers. It returns "" if another user has taken the place.
+func (c *Config) homelessState() string {
+	uid := os.Geteuid()
+	if c.Owner != nil {
+		uid = c.Owner.UID
+	}
+	dir := filepath.Join(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), fmt.Sprintf("tuck-%d", uid))
+	var stat unix.Stat_t
+	if unix.Lstat(dir, &stat) == nil && stat.Uid != 0 && int(stat.Uid) != uid {
+		return ""
+	}
+	return filepath.Join(dir, c.Session)
 }
 
 // file makes a path absolute. Links stay, because secrets are often rotated by moving one.
@@ -110,6 +134,9 @@ func (l *loader) file(key string, path *string) error {
 // directory makes a path absolute and free of links, so that one directory can be seen to lie inside another.
 func (l *loader) directory(key string, path *string) error {
 	if err := l.file(key, path); err != nil || *path == "" {
+		return err
+	}
+	if err := l.refuseOtherMounts(key, *path); err != nil {
 		return err
 	}
 	if resolved := followLinks(*path); resolved != *path {
@@ -217,7 +244,8 @@ func (c *Config) clientSocket(service string) string {
 // Private returns what no snapshot may hold, wherever it lies: the state, a directory store, the socket and the secrets.
 func (c *Config) Private() []string {
 	var paths []string
-	for _, path := range []string{c.State, c.Store, c.Socket, c.Hook.SecretFile, c.Encryption.IdentityFile, c.S3.CredentialsFile} {
+	secrets := []string{c.Hook.SecretFile, c.Encryption.IdentityFile, c.S3.CredentialsFile, c.S3.ConfigFile}
+	for _, path := range slices.Concat([]string{c.State, c.Store, c.Socket}, secrets, c.tokenFiles) {
 		if filepath.IsAbs(path) {
 			paths = append(paths, followLinks(path))
 		}

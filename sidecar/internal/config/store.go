@@ -1,49 +1,52 @@
 package config
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
+	"cmp"
 	"path/filepath"
-	"strings"
 
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// StoreOptions returns what opens the store. Credentials is [Config.Credentials], or asks a process that may call it.
-func (c *Config) StoreOptions(credentials func() ([]byte, error)) store.Options {
+// StoreOptions returns what opens the store. Credentials is an [awskeys.Fetcher], or asks a process that has one.
+func (c *Config) StoreOptions(credentials func() (awskeys.Keys, error)) store.Options {
 	return store.Options{
 		Location:    c.Store,
 		Endpoint:    c.S3.Endpoint,
 		Region:      c.S3.Region,
 		CABundle:    c.S3.CABundle,
-		Profile:     c.S3.Profile,
 		Credentials: credentials,
 		Stall:       c.Transfer.Stall.Duration,
 	}
 }
 
-// Credentials returns the store's keys as they are now, in the form of an AWS credentials file. They come from the
-// environment, or else the configured file, or else this process's ~/.aws/credentials.
-func (c *Config) Credentials() ([]byte, error) {
-	variable := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-	id, secret := variable("AWS_ACCESS_KEY_ID"), variable("AWS_SECRET_ACCESS_KEY")
-	switch {
-	case id != "" && secret != "":
-		// Backquotes keep a secret's quotes and comment signs from being read as syntax.
-		return fmt.Appendf(nil, "[%s]\naws_access_key_id = `%s`\naws_secret_access_key = `%s`\naws_session_token = `%s`\n",
-			c.S3.Profile, id, secret, variable("AWS_SESSION_TOKEN")), nil
-	case id != "" || secret != "":
-		return nil, errors.New("only one of AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY is set")
-	case c.S3.CredentialsFile != "":
-		return readSmall(c.S3.CredentialsFile)
+// KeyOptions says where the store's keys are found. It must be called before the process becomes the owner.
+func (c *Config) KeyOptions() awskeys.Options {
+	// Root's HOME can be the owner's, as under sudo -E or in an image that sets it.
+	home := ownHome()
+	alone := func(name string) bool { return RootsAlone(filepath.Join("/", home, ".aws", name)) }
+	return awskeys.Options{
+		Profile: c.S3.Profile, CredentialsFile: c.S3.CredentialsFile, ConfigFile: c.S3.ConfigFile,
+		Home: home, ForeignHome: c.Owner != nil && (!alone("config") || !alone("credentials")),
+		Endpoint: c.S3.Endpoint, Region: c.S3.Region, CABundle: c.S3.CABundle,
+		// A source that hangs must give up before the request does, or the store would get the blame.
+		Timeout: c.Transfer.Stall.Duration * 2 / 3,
 	}
-	// Never the owner's home: root must not open files that another user can replace with links.
-	path := filepath.Join("/", ownHome(), ".aws", "credentials")
-	data, err := readSmall(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("AWS_ACCESS_KEY_ID and s3.credentials_file are unset, and %q does not exist", path)
+}
+
+// fillFromProfile takes from the AWS config file what nothing else has said of the server.
+func (l *loader) fillFromProfile() error {
+	if !store.IsS3(l.Store) {
+		return nil
 	}
-	return data, err
+	server := l.KeyOptions().Server()
+	l.S3.Endpoint, l.S3.CABundle = cmp.Or(l.S3.Endpoint, server.Endpoint), cmp.Or(l.S3.CABundle, server.CABundle)
+	// On Amazon a profile's region is only its user's usual one, and the bucket knows better.
+	if l.S3.Endpoint != "" {
+		l.S3.Region = cmp.Or(l.S3.Region, server.Region)
+	}
+	if err := store.CheckEndpoint(l.S3.Endpoint); err != nil {
+		return l.errorf("s3.profile", "the endpoint_url of %q %w", l.S3.Profile, err)
+	}
+	return nil
 }

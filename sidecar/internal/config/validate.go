@@ -43,6 +43,9 @@ func (l *loader) validate() error {
 	if err := l.oneOf("sleep.fallback", l.Sleep.Fallback, "always", "unless-files-left-out", "never"); err != nil {
 		return err
 	}
+	if l.Encryption.Required && l.Encryption.AllowClear {
+		return l.errorf("encryption.allow_clear", "cannot be set together with encryption.required")
+	}
 	if _, err := l.Rules(); err != nil {
 		return l.errorf("capture", "%w", err)
 	}

@@ -13,13 +13,14 @@ import (
 	"filippo.io/age"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 	"github.com/tuck/tuck/sidecar/internal/config"
 )
 
 // Inputs holds what only root may be able to find out, since the checks run as the workspace's owner.
 type Inputs struct {
 	Config      *config.Config
-	Credentials func() ([]byte, error)
+	Credentials func() (awskeys.Keys, error)
 	Identities  []age.Identity
 	// IdentityErr comes from reading the identity file, HookErr from setting up the hook, and FUSEErr from [ProbeFUSE].
 	IdentityErr, HookErr, FUSEErr error

@@ -30,12 +30,11 @@ type probe struct {
 	store       store.Store
 	prefix, key string
 	data        []byte
-	version     string
 }
 
 func checkStore(ctx context.Context, in Inputs) []api.Check {
 	cfg := in.Config
-	p := &probe{prefix: cmp.Or(cfg.Session, "tuck-doctor") + "/doctor/", data: []byte(rand.Text())}
+	p := &probe{prefix: cmp.Or(cfg.Session, "tuck-doctor") + "/" + store.ProbeDir, data: []byte(rand.Text())}
 	p.key = p.prefix + rand.Text()
 	if err := p.open(ctx, in); err != nil {
 		return skipAfter(storeList.failed(err, storeRemedy), storeWrite, storeRead, storeSwap, storeDelete)
@@ -46,8 +45,7 @@ func checkStore(ctx context.Context, in Inputs) []api.Check {
 			"name an s3:// URL, or a directory on a volume that outlives the VM, with --store or TUCK_STORE")
 	}
 
-	var err error
-	if p.version, err = p.store.Put(ctx, p.key, bytes.NewReader(p.data), int64(len(p.data))); err != nil {
+	if _, err := p.store.Put(ctx, p.key, bytes.NewReader(p.data), int64(len(p.data))); err != nil {
 		// The write may have landed all the same. If this fails too, gc takes the probe.
 		tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
@@ -97,26 +95,8 @@ func (p *probe) read(ctx context.Context) api.Check {
 }
 
 func (p *probe) swap(ctx context.Context) api.Check {
-	const remedy = "use a server that honours If-Match and If-None-Match on PUT: without them two VMs can overwrite each other's work"
-	for _, step := range []struct {
-		old     string
-		want    error
-		problem string
-	}{
-		{"", store.ErrConflict, "a write that asked for a new key replaced an object"},
-		{p.version, nil, "a write from the current version was refused"},
-		{p.version, store.ErrConflict, "a write from an old version was accepted"},
-	} {
-		switch _, err := p.store.Swap(ctx, p.key, []byte(rand.Text()), step.old); {
-		case errors.Is(err, step.want):
-		case err == nil || errors.Is(err, store.ErrConflict):
-			return storeSwap.failed(errors.New(step.problem), remedy)
-		case api.CodeOf(err) == api.CodeStoreUnavailable:
-			// A plain write has just worked, so the error's hint about the network would mislead.
-			return storeSwap.failed(errors.New(err.Error()), remedy)
-		default:
-			return storeSwap.failed(err, remedy)
-		}
+	if _, err := store.Probe(ctx, p.store, p.key+"-swap"); err != nil {
+		return storeSwap.failed(err, storeRemedy)
 	}
 	return storeSwap.ok("only a write from the current version is accepted")
 }

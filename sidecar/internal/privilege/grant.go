@@ -7,50 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-	"syscall"
 
 	"github.com/tuck/tuck/sidecar/internal/config"
 )
-
-// RootsAlone says whether only root can change where an absolute path leads: all that exists of it, links and their
-// targets included, is root's, and nobody else can replace any part.
-func RootsAlone(path string) bool {
-	const maxLinks = 40 // as in the kernel
-	at, rest := "/", strings.Split(path, "/")
-	for links := 0; len(rest) > 0; {
-		next := filepath.Join(at, rest[0])
-		rest = rest[1:]
-		info, err := os.Lstat(next)
-		if err != nil {
-			return errors.Is(err, fs.ErrNotExist)
-		}
-		if !ownedByRoot(info) {
-			return false
-		}
-		if info.Mode()&fs.ModeSymlink == 0 {
-			if info.Mode()&0o022 != 0 && info.Mode()&fs.ModeSticky == 0 {
-				return false
-			}
-			at = next
-			continue
-		}
-		target, err := os.Readlink(next)
-		if links++; err != nil || links > maxLinks {
-			return false
-		}
-		if filepath.IsAbs(target) {
-			at = "/"
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return true
-}
-
-func ownedByRoot(info fs.FileInfo) bool {
-	stat, ok := info.Sys().(*syscall.Stat_t)
-	return ok && stat.Uid == 0
-}
 
 // MakeDirs is [os.MkdirAll] for root. It fails rather than pass through anything that another user made meanwhile, as
 // one can in /tmp.
@@ -67,7 +26,7 @@ func MakeDirs(dir string, mode fs.FileMode) error {
 	if !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if !RootsAlone(dir) {
+	if !config.RootsAlone(dir) {
 		return fmt.Errorf("another user can change %q", dir)
 	}
 	return nil
@@ -79,7 +38,7 @@ func MakeDirs(dir string, mode fs.FileMode) error {
 //
 // Dir must be as the operator wrote it, with its links.
 func Grant(owner *config.Owner, dir string, mode fs.FileMode, marker string) error {
-	if !RootsAlone(dir) {
+	if !config.RootsAlone(dir) {
 		return nil
 	}
 	if err := grant(owner, dir, mode, marker); err != nil {

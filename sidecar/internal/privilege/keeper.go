@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
@@ -25,7 +25,7 @@ const KeeperName = "tuck-keeper"
 // Secrets says where the keeper finds the secrets. It is sent once, while the sender is still root. Afterwards the keeper
 // takes no path or command from anyone: it can be asked for the store's keys, and to send an event to the hook.
 type Secrets struct {
-	S3   config.S3
+	Keys awskeys.Options
 	Hook hook.Options
 }
 
@@ -70,8 +70,14 @@ func StartKeeper(secrets Secrets, env []string) (*Keeper, error) {
 	return k, nil
 }
 
-// Credentials returns the store's keys, as [config.Config.Credentials] does.
-func (k *Keeper) Credentials() ([]byte, error) { return k.keys.ask(context.Background(), nil) }
+// Credentials returns the store's keys, as an [awskeys.Fetcher] does.
+func (k *Keeper) Credentials() (keys awskeys.Keys, err error) {
+	answer, err := k.keys.ask(context.Background(), nil)
+	if err == nil {
+		err = json.Unmarshal(answer, &keys)
+	}
+	return keys, err
+}
 
 // Send implements [hook.Sender].
 func (k *Keeper) Send(ctx context.Context, event []byte) error {
@@ -116,8 +122,14 @@ func RunKeeper() error {
 	defer cancel()
 	go func() {
 		defer cancel() // the sidecar has gone, so a delivery in flight is cut off
-		source := config.Config{S3: secrets.S3}
-		for keys.answer(func([]byte) ([]byte, error) { return source.Credentials() }) {
+		fetch := awskeys.Fetcher(secrets.Keys)
+		for keys.answer(func([]byte) ([]byte, error) {
+			fetched, err := fetch()
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(fetched)
+		}) {
 		}
 	}()
 	for events.answer(func(event []byte) ([]byte, error) {

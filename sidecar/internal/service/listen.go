@@ -43,7 +43,7 @@ func (r *runner) listenAsRoot() (net.Listener, error) {
 		return r.activatedListener()
 	}
 	dir := filepath.Dir(r.socketPath())
-	if r.Config.Owner == nil || !privilege.RootsAlone(dir) || access.Within(dir, r.Config.State) || access.Within(dir, r.Config.AsWritten(r.Config.State)) {
+	if r.Config.Owner == nil || !config.RootsAlone(dir) || access.Within(dir, r.Config.State) || access.Within(dir, r.Config.AsWritten(r.Config.State)) {
 		return nil, nil
 	}
 	if err := privilege.MakeDirs(dir, 0o755); err != nil {

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/minio/minio-go/v7"
@@ -25,13 +26,15 @@ type bucket struct {
 	// location is for messages.
 	location string
 	stall    time.Duration
+	// bareMatch means that the server wants If-Match without quotes.
+	bareMatch atomic.Bool
 }
 
 func openBucket(opts Options) (Store, error) {
 	if err := CheckEndpoint(opts.Endpoint); err != nil {
 		return nil, api.Errorf(api.CodeConfig, "the store's endpoint %w", err)
 	}
-	b := &bucket{location: opts.Location, stall: opts.Stall, pace: &pacer{}, keys: newKeyring(opts.Credentials, opts.Profile)}
+	b := &bucket{location: opts.Location, stall: opts.Stall, pace: &pacer{}, keys: newKeyring(opts.Credentials)}
 	if err := b.connect(opts); err != nil {
 		return nil, api.Errorf(api.CodeConfig, "open the store %q: %w", opts.Location, err)
 	}
@@ -64,6 +67,11 @@ func (b *bucket) connect(opts Options) error {
 
 func isR2(endpoint *url.URL) bool {
 	return strings.HasSuffix(endpoint.Hostname(), ".r2.cloudflarestorage.com")
+}
+
+// wellKnown says whether the server is one whose maker documents its conditional writes.
+func (b *bucket) wellKnown() bool {
+	return isR2(b.client.EndpointURL()) || s3utils.IsAmazonEndpoint(*b.client.EndpointURL())
 }
 
 // chooseRegion returns "" only for Amazon, where the library then spends a request on asking.
@@ -101,6 +109,24 @@ func (b *bucket) list(ctx context.Context, prefix string) ([]Object, error) {
 		// A cancelled listing just stops.
 		return objects, ctx.Err()
 	})
+}
+
+func (b *bucket) Dirs(ctx context.Context) ([]string, error) {
+	options := minio.ListObjectsOptions{Prefix: b.prefix, FetchOwner: new(false)}
+	names, err := retry(ctx, b, func(ctx context.Context) ([]string, error) {
+		var names []string
+		for info := range b.client.ListObjectsIter(ctx, b.name, options) {
+			if info.Err != nil {
+				return nil, info.Err
+			}
+			if name, isDir := strings.CutSuffix(strings.TrimPrefix(info.Key, b.prefix), "/"); isDir && validKey(name) {
+				names = append(names, name)
+			}
+		}
+		return names, ctx.Err()
+	})
+	slices.Sort(names)
+	return slices.Compact(names), b.explain("list", "/", err)
 }
 
 func describeObject(key string, info minio.ObjectInfo) Object {

@@ -34,6 +34,15 @@ func denied(err error) bool {
 	return statusOf(err) == http.StatusForbidden || statusOf(err) == http.StatusUnauthorized || errors.Is(err, errNoKeys)
 }
 
+// rejectsConditions says whether the answer to a conditional write means that the server knows no such thing.
+func rejectsConditions(err error) bool {
+	switch codeOf(err) {
+	case "NotImplemented", "InvalidArgument", "InvalidRequest", "UnsupportedHeader":
+		return true
+	}
+	return statusOf(err) == http.StatusNotImplemented
+}
+
 func temporary(err error) bool {
 	_, isFinal := errors.AsType[final](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -67,6 +76,9 @@ func (b *bucket) explain(action, key string, err error) error {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	code, hint := diagnose(err)
+	if errors.Is(err, errUnconditional) && codeOf(err) != "" {
+		what += ": " + errUnconditional.Error()
+	}
 	// The server's words are quoted and cut: a gateway answers with a whole page.
 	if reply := replyOf(err); reply.Code != "" {
 		status := ""
@@ -84,8 +96,10 @@ func diagnose(err error) (api.Code, string) {
 	switch {
 	case errors.Is(err, errStalled):
 		return api.CodeStoreStalled, "check the network to the store, or raise transfer.stall"
+	case errors.Is(err, errUnconditional):
+		return api.CodeStoreUnsupported, unconditionalHint
 	case errors.Is(err, errNoKeys):
-		return api.CodeStoreDenied, "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a credentials file in s3.credentials_file"
+		return api.CodeStoreDenied, "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name another source of keys: docs/keys.md lists them"
 	case reply.Code == "RequestTimeTooSkewed":
 		return api.CodeStoreDenied, "set this machine's clock"
 	case denied(err):

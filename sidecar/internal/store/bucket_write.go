@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -77,10 +78,27 @@ func (b *bucket) swap(ctx context.Context, key string, data []byte, old string) 
 	if err := checkCall(ctx, key); err != nil {
 		return "", err
 	}
+	bare := b.bareMatch.Load()
+	version, err := b.swapAs(ctx, key, data, old, bare)
+	if !bare && errors.Is(err, errMatchRefused) {
+		// Ceph, and the services built on it, compare the quotes too.
+		version, err = b.swapAs(ctx, key, data, old, true)
+		b.bareMatch.Store(err == nil)
+	}
+	return version, err
+}
+
+var errMatchRefused = fmt.Errorf("%w: a write from the current version was refused", errUnconditional)
+
+// swapAs writes If-Match with quotes, as the standard has it, or bare.
+func (b *bucket) swapAs(ctx context.Context, key string, data []byte, old string, bare bool) (string, error) {
 	var options minio.PutObjectOptions
-	if old == "" {
+	switch {
+	case old == "":
 		options.SetMatchETagExcept("*")
-	} else {
+	case bare:
+		ctx = context.WithValue(ctx, bareMatchKey{}, old)
+	default:
 		options.SetMatchETag(old)
 	}
 	if err := b.pace.wait(ctx, key); err != nil {
@@ -91,6 +109,9 @@ func (b *bucket) swap(ctx context.Context, key string, data []byte, old string) 
 	if err == nil {
 		return version, nil
 	}
+	if rejectsConditions(err) {
+		return "", fmt.Errorf("%w: %w", errUnconditional, err)
+	}
 
 	// A try whose reply was lost may have won, and then it is what made the next one fail.
 	refused := statusOf(err) == http.StatusPreconditionFailed || codeOf(err) == minio.NoSuchKey
@@ -99,31 +120,35 @@ func (b *bucket) swap(ctx context.Context, key string, data []byte, old string) 
 		ctx, cancel = b.afterthought(ctx)
 		defer cancel()
 	}
-	version, readErr := b.versionIfHolds(ctx, key, data)
+	now, readErr := b.readBack(ctx, key, data)
 	switch {
-	case version != "":
-		return version, nil
+	case now.same:
+		return now.version, nil
 	case !refused:
 		return "", err
 	case readErr != nil && codeOf(readErr) != minio.NoSuchKey:
 		return "", fmt.Errorf("find out whose write came first: %w", readErr)
+	case old != "" && now.version == old:
+		return "", errMatchRefused
 	}
 	return "", ErrConflict
 }
 
-// versionIfHolds returns "" unless the object's bytes are data.
-func (b *bucket) versionIfHolds(ctx context.Context, key string, data []byte) (string, error) {
-	return retry(ctx, b, func(ctx context.Context) (string, error) {
+// stored is an object's version, and whether its bytes are the ones that were looked for.
+type stored struct {
+	version string
+	same    bool
+}
+
+func (b *bucket) readBack(ctx context.Context, key string, data []byte) (stored, error) {
+	return retry(ctx, b, func(ctx context.Context) (stored, error) {
 		body, info, _, err := b.client.GetObject(ctx, b.name, b.prefix+key, minio.GetObjectOptions{})
 		if err != nil {
-			return "", err
+			return stored{}, err
 		}
 		defer body.Close()
-		stored, err := io.ReadAll(io.LimitReader(body, int64(len(data))+1))
-		if err != nil || !bytes.Equal(stored, data) {
-			return "", err
-		}
-		return info.ETag, nil
+		read, err := io.ReadAll(io.LimitReader(body, int64(len(data))+1))
+		return stored{info.ETag, info.ETag != "" && bytes.Equal(read, data)}, err
 	})
 }
 

@@ -14,8 +14,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
 	"github.com/tuck/tuck/e2e/s3test"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 )
 
 // TestConformance holds every store to the same contract.
@@ -39,6 +42,8 @@ func conform(t *testing.T, open func(*testing.T) Store) {
 		"versions":        versionsFollowTheBytes,
 		"missing":         missingIsNoFailure,
 		"list":            listsExactlyThePrefix,
+		"dirs":            namesTheFirstSegments,
+		"probe":           passesTheProbe,
 		"many":            listsAndDeletesPastOnePage,
 		"swap":            swapsOnlyFromTheCurrentVersion,
 		"swap race":       oneOfSeveralSwapsWins,
@@ -75,6 +80,26 @@ func versionsFollowTheBytes(t *testing.T, s Store) {
 	}
 	if len(seen) != 20 {
 		t.Errorf("20 writes had %d versions", len(seen))
+	}
+}
+
+func namesTheFirstSegments(t *testing.T, s Store) {
+	for _, key := range []string{"a/x", "a/y/z", "a-b/x", "a.b/x", "top"} {
+		put(t, s, key, []byte("x"))
+	}
+	if names, err := s.Dirs(t.Context()); err != nil || !slices.Equal(names, []string{"a", "a-b", "a.b"}) {
+		t.Errorf("got %q, %v", names, err)
+	}
+}
+
+func passesTheProbe(t *testing.T, s Store) {
+	revives, err := Probe(t.Context(), s, "s/probe")
+	must(t, err)
+	requireKeys(t, s, "s/")
+	deleted := put(t, s, "s/key", []byte("old"))
+	must(t, s.Delete(t.Context(), "s/key"))
+	if _, err := s.Swap(t.Context(), "s/key", []byte("new"), deleted); (err == nil) != revives {
+		t.Errorf("the probe says that swaps revive: %v; and one ended with %v", revives, err)
 	}
 }
 
@@ -214,12 +239,12 @@ func callEach(ctx context.Context, s Store, key string) map[string]error {
 func bucketOptions(server *s3test.Server, endpoint, prefix string) Options {
 	return Options{
 		Location: "s3://" + s3test.Bucket + "/" + prefix, Endpoint: endpoint,
-		Credentials: func() ([]byte, error) { return credentialsFile(server.Secret), nil },
+		Credentials: func() (awskeys.Keys, error) { return keysWith(server.Secret), nil },
 	}
 }
 
-func credentialsFile(secret string) []byte {
-	return fmt.Appendf(nil, "[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", s3test.AccessKey, secret)
+func keysWith(secret string) awskeys.Keys {
+	return awskeys.Keys{AccessKeyID: s3test.AccessKey, SecretAccessKey: secret, SignerType: credentials.SignatureV4}
 }
 
 func mustOpen(t *testing.T, opts Options) Store {

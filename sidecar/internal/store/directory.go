@@ -78,6 +78,20 @@ func (d *directory) List(ctx context.Context, prefix string) ([]Object, error) {
 	return objects, nil
 }
 
+func (d *directory) Dirs(ctx context.Context) ([]string, error) {
+	entries, err := os.ReadDir(d.root)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, d.explain("list", "/", err)
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() && validKey(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, d.explain("list", "/", ctx.Err())
+}
+
 // Delete syncs nothing: an object that a crash brings back is only litter, and the next cleanup takes it.
 func (d *directory) Delete(ctx context.Context, keys ...string) error {
 	for _, key := range keys {

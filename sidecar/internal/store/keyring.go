@@ -1,30 +1,39 @@
 package store
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/minio/minio-go/v7/pkg/credentials"
-	"gopkg.in/ini.v1"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 )
 
 var errNoKeys = errors.New("no credentials")
 
-// A keyring is the library's only source of keys, so it never asks a metadata service or runs a program.
-type keyring struct {
-	read        func() ([]byte, error)
-	profile     string
-	credentials *credentials.Credentials
+// renewalWait is how long a request waits for new keys while the old ones still work.
+const renewalWait = time.Second
 
-	mu      sync.Mutex
-	keys    credentials.Value
+// A keyring is the library's only source of keys, so it never looks for any itself. Keys are renewed by the first
+// request in the last fifth of their life, and an idle sidecar asks for none.
+type keyring struct {
+	fetch       func() (awskeys.Keys, error)
+	credentials *credentials.Credentials
+	flight      singleflight.Group
+
+	mu   sync.Mutex
+	keys awskeys.Keys
+	// due is when to renew, by the wall clock, which alone counts the time that a VM was paused. Zero means never.
+	due     time.Time
 	changes int
 }
 
-func newKeyring(read func() ([]byte, error), profile string) *keyring {
-	k := &keyring{read: read, profile: cmp.Or(profile, "default")}
+func newKeyring(fetch func() (awskeys.Keys, error)) *keyring {
+	k := &keyring{fetch: fetch}
 	k.credentials = credentials.New(k)
 	return k
 }
@@ -36,52 +45,58 @@ func (k *keyring) generation() int {
 	return k.changes
 }
 
-// reload returns the generation. It keeps the old keys if there are no usable new ones: the file may be half written.
-func (k *keyring) reload() int {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if keys, err := k.load(); err == nil && keys != k.keys {
-		k.keys = keys
-		k.changes++
+// renew keeps the old keys if there are no new ones: a file may be half written, or a service down for a moment.
+// It may stop waiting, and the keys are then there for a later request.
+func (k *keyring) renew(ctx context.Context) error {
+	fetched := k.flight.DoChan("", func() (any, error) {
+		if k.fetch == nil {
+			return nil, errors.New("no source is set")
+		}
+		keys, err := k.fetch()
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if err == nil {
+			if k.keys.AccessKeyID != "" && keys != k.keys {
+				k.changes++
+			}
+			k.keys = keys
+		}
+		if now := time.Now().Round(0); k.keys.Expiration.IsZero() {
+			k.due = time.Time{}
+		} else {
+			k.due = now.Add(k.keys.Expiration.Sub(now) * 4 / 5)
+		}
+		return nil, err
+	})
+	select {
+	case result := <-fetched:
+		return result.Err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return k.changes
 }
 
-func (k *keyring) load() (credentials.Value, error) {
-	if k.read == nil {
-		return credentials.Value{}, errNoKeys
-	}
-	data, err := k.read()
-	if err != nil {
-		return credentials.Value{}, fmt.Errorf("%w: %w", errNoKeys, err)
-	}
-	file, err := ini.LoadSources(ini.LoadOptions{InsensitiveKeys: true, SpaceBeforeInlineComment: true, IgnoreContinuation: true}, data)
-	if err != nil {
-		// The parser's message quotes the line, which may be the secret.
-		return credentials.Value{}, fmt.Errorf("%w: the credentials file is not made of [profile] and key = value lines", errNoKeys)
-	}
-	section := file.Section(k.profile)
-	keys := credentials.Value{
-		AccessKeyID:     section.Key("aws_access_key_id").Value(),
-		SecretAccessKey: section.Key("aws_secret_access_key").Value(),
-		SessionToken:    section.Key("aws_session_token").Value(),
-		SignerType:      credentials.SignatureV4,
-	}
-	if keys.AccessKeyID == "" || keys.SecretAccessKey == "" {
-		return credentials.Value{}, fmt.Errorf("%w: the credentials file has no aws_access_key_id and aws_secret_access_key under [%s]", errNoKeys, k.profile)
-	}
-	return keys, nil
+func (k *keyring) current() (keys awskeys.Keys, due time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.keys, k.due
 }
 
 // Retrieve implements [credentials.Provider].
 func (k *keyring) Retrieve() (credentials.Value, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	var err error
-	if k.keys.AccessKeyID == "" {
-		k.keys, err = k.load()
+	keys, due := k.current()
+	switch now := time.Now(); {
+	case keys.AccessKeyID == "" || !due.IsZero() && now.After(keys.Expiration):
+		if err := k.renew(context.Background()); err != nil {
+			return keys, fmt.Errorf("%w: %w", errNoKeys, err)
+		}
+	case !due.IsZero() && now.After(due):
+		ctx, cancel := context.WithTimeout(context.Background(), min(renewalWait, keys.Expiration.Sub(now)/2))
+		defer cancel()
+		_ = k.renew(ctx) // if it keeps failing, the keys expire and the case above says why
 	}
-	return k.keys, err
+	keys, _ = k.current()
+	return keys, nil
 }
 
 // RetrieveWithCredContext implements [credentials.Provider].

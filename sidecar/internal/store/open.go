@@ -12,6 +12,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 )
 
 // DefaultStall stands in for a Stall of zero.
@@ -26,10 +27,9 @@ type Options struct {
 	Region   string
 	// CABundle is a file of the only certificate authorities to trust. Empty means the system's.
 	CABundle string
-	// Credentials returns the bytes of an AWS credentials file, of which Profile is the section to use. It is called
-	// before the first request, and again whenever the server may have refused the keys.
-	Credentials func() ([]byte, error)
-	Profile     string
+	// Credentials fetches the keys. It is called before the first request, before they expire, and whenever the server
+	// may have refused them.
+	Credentials func() (awskeys.Keys, error)
 	// Stall is how long a request may go without progress.
 	Stall time.Duration
 }

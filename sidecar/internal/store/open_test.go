@@ -2,7 +2,6 @@ package store
 
 import (
 	"encoding/pem"
-	"errors"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -71,65 +70,4 @@ func TestTLSTrustsTheBundleAndStillChecksBodies(t *testing.T) {
 	r.Store = mustOpen(t, opts)
 	r.strike(s3test.Put, 1, s3test.FlipRequest)
 	r.exercise(t, noise(1000))
-}
-
-func TestKeysAreReadAgainOnceRefused(t *testing.T) {
-	r := newRig(t, 0)
-	file, reads := credentialsFile("expired"), 0
-	opts := bucketOptions(r.server, r.URL, "p")
-	opts.Credentials = func() ([]byte, error) {
-		reads++
-		return file, nil
-	}
-	r.Store = mustOpen(t, opts)
-	_, err := r.List(t.Context(), "s/")
-	requireFailure(t, err, api.CodeStoreDenied, "403")
-	if requests := r.Take(); len(requests) != 1 {
-		t.Errorf("the same keys were tried again: %v", requests)
-	}
-
-	file, reads = credentialsFile(r.server.Secret), 0
-	r.exercise(t, noise(100))
-	if reads != 1 {
-		t.Errorf("the file was read %d times", reads)
-	}
-}
-
-func TestWithoutKeysNothingIsAsked(t *testing.T) {
-	r := newRig(t, 0)
-	for mentions, file := range map[string]string{
-		"no such file":    "",
-		"under [default]": "[other]\naws_access_key_id = id\naws_secret_access_key = hunter2\n",
-		"has no aws_":     "[default]\ncredential_process = false hunter2\n",
-		"is not made of":  "hunter2\n",
-	} {
-		opts := bucketOptions(r.server, r.URL, "p")
-		opts.Credentials = func() ([]byte, error) {
-			if file == "" {
-				return nil, errors.New("no such file")
-			}
-			return []byte(file), nil
-		}
-		_, err := mustOpen(t, opts).List(t.Context(), "s/")
-		requireFailure(t, err, api.CodeStoreDenied, mentions)
-		if strings.Contains(err.Error(), "hunter2") {
-			t.Errorf("the error repeats the secret: %v", err)
-		}
-	}
-	if requests := r.Take(); len(requests) > 0 {
-		t.Errorf("asked %v", requests)
-	}
-}
-
-func TestCredentialsFileAsPeopleWriteIt(t *testing.T) {
-	for _, file := range []string{
-		"[work]\naws_access_key_id=id\naws_secret_access_key=a/b+c#d=\n",
-		"\ufeff; note\r\n[work]\r\nAWS_ACCESS_KEY_ID = id\r\nAWS_SECRET_ACCESS_KEY = a/b+c#d=\r\n",
-		"[default]\nregion = auto\n\n[work]\n  aws_access_key_id = \"id\"\n  aws_secret_access_key = a/b+c#d= # note",
-	} {
-		keys, err := newKeyring(func() ([]byte, error) { return []byte(file), nil }, "work").Retrieve()
-		if err != nil || keys.AccessKeyID != "id" || keys.SecretAccessKey != "a/b+c#d=" {
-			t.Errorf("%q: got %+v, %v", file, keys, err)
-		}
-	}
 }

@@ -44,6 +44,8 @@ type tries struct {
 	idle   time.Duration
 	// keys is the generation of the keys that signed the last try.
 	keys int
+	// renewed means that a refusal has already been answered with new keys. A service issues others at every asking.
+	renewed bool
 }
 
 func (b *bucket) newTries() *tries {
@@ -59,7 +61,7 @@ func (t *tries) begin(ctx context.Context) *watch {
 
 // forgive renews the budget after progress that no retry will have to repeat.
 func (t *tries) forgive() {
-	t.count, t.idle = 0, 0
+	t.count, t.idle, t.renewed = 0, 0, false
 	t.pauses.Reset()
 }
 
@@ -77,10 +79,7 @@ func (t *tries) failed(ctx context.Context, watch *watch, err error) error {
 		b.transport.CloseIdleConnections()
 		return fmt.Errorf("%w for %v", errStalled, b.stall)
 	case denied(err):
-		if b.keys.reload() != t.keys && t.count < maxTries {
-			return nil
-		}
-		return err
+		return t.refused(ctx, err)
 	case !temporary(err):
 		return err
 	case t.count >= maxTries || t.idle >= b.stall:
@@ -94,11 +93,29 @@ func (t *tries) failed(ctx context.Context, watch *watch, err error) error {
 		wait += writeInterval
 	case 0:
 		// A server that refuses the keys of a large upload may hang up before its answer can be read.
-		b.keys.reload()
+		if t.count == 1 {
+			_ = b.keys.renew(ctx)
+		}
 	}
 	wait = max(wait, min(watch.retryAfter, b.stall))
 	t.idle += wait
 	return pause(ctx, wait)
+}
+
+// refused returns nil if there are other keys to try.
+func (t *tries) refused(ctx context.Context, refusal error) error {
+	keys := t.bucket.keys
+	if t.renewed {
+		return refusal
+	}
+	t.renewed = true
+	if keys.generation() != t.keys {
+		return nil // another request has renewed them
+	}
+	if err := keys.renew(ctx); err == nil && (keys.generation() != t.keys || errors.Is(refusal, errNoKeys)) {
+		return nil
+	}
+	return refusal
 }
 
 func pause(ctx context.Context, wait time.Duration) error {

@@ -39,12 +39,14 @@ type Store interface {
 	// Swap writes an object only if its version is old, or, when old is empty, only if it does not exist.
 	// Data must differ from every other write's, which is how a retry recognises its own success.
 	// No error proves that nothing was written: a reply can be lost, and another writer can then build on the write
-	// before it is read back. MinIO also lets a swap from any version create a missing object.
+	// before it is read back. Some servers also let a swap from any version create a missing object: see [Revives].
 	Swap(ctx context.Context, key string, data []byte, old string) (string, error)
 	// Get streams an object.
 	Get(ctx context.Context, key string) (io.ReadCloser, Object, error)
 	// List returns the objects at any depth under a prefix that ends in a slash, leftovers of killed writes included.
 	List(ctx context.Context, prefix string) ([]Object, error)
+	// Dirs returns the first segments of the keys that have several, sorted, each once. Some may have no object left.
+	Dirs(ctx context.Context) ([]string, error)
 	// Delete removes objects, in as few requests as it can. A missing one is no error. Within one S3 request, of
 	// up to 1,000 keys, the order is the server's.
 	Delete(ctx context.Context, keys ...string) error

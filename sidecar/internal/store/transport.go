@@ -2,21 +2,19 @@ package store
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/minio/minio-go/v7"
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/internal/awskeys"
 )
 
 var errStalled = errors.New("no progress")
@@ -35,6 +33,9 @@ type watch struct {
 }
 
 type watchKey struct{}
+
+// bareMatchKey holds, in a request's context, a version for an If-Match without quotes, which the library cannot send.
+type bareMatchKey struct{}
 
 func startWatch(ctx context.Context, stall time.Duration) *watch {
 	w := &watch{stall: stall, start: time.Now()}
@@ -63,8 +64,11 @@ type watchedTransport struct{ http.RoundTripper }
 
 func (t watchedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	w := request.Context().Value(watchKey{}).(*watch)
+	request = request.Clone(request.Context())
+	if version, ok := request.Context().Value(bareMatchKey{}).(string); ok && request.Method == http.MethodPut {
+		request.Header.Set("If-Match", version)
+	}
 	if request.Body != nil {
-		request = request.WithContext(request.Context())
 		request.Body = watchedBody{request.Body, w}
 	}
 	reply, err := t.RoundTripper.RoundTrip(request)
@@ -99,24 +103,13 @@ func (b watchedBody) Read(p []byte) (int, error) {
 }
 
 func newTransport(caBundle string) (*http.Transport, error) {
-	transport, err := minio.DefaultTransport(true)
+	transport, err := awskeys.NewTransport(caBundle)
 	if err != nil {
 		return nil, err
 	}
 	// The watch is the only clock.
 	transport.ResponseHeaderTimeout, transport.TLSHandshakeTimeout = 0, 0
 	transport.DialContext = (&net.Dialer{Control: limitUnsent}).DialContext
-	if caBundle == "" {
-		return transport, nil
-	}
-	certificates, err := os.ReadFile(caBundle)
-	if err != nil {
-		return nil, fmt.Errorf("read the CA bundle: %w", err)
-	}
-	transport.TLSClientConfig.RootCAs = x509.NewCertPool()
-	if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(certificates) {
-		return nil, fmt.Errorf("the CA bundle %q holds no PEM certificate", caBundle)
-	}
 	return transport, nil
 }
 

@@ -1,0 +1,154 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tuck/tuck/sidecar/api"
+)
+
+// ProbeDir is where a store is tried out, beneath a session's prefix.
+const ProbeDir = "doctor/"
+
+// errUnconditional is the cause of every failure with the code [api.CodeStoreUnsupported].
+var errUnconditional = errors.New("the server does not honour conditional writes")
+
+const unconditionalHint = "use a server that honours If-Match and If-None-Match on PUT: without them two VMs can overwrite each other's work"
+
+// Probe proves that a store's swaps hold, on a key that it makes and then deletes. Revives means that a swap from a
+// version also succeeds once the object has been deleted, as on MinIO.
+func Probe(ctx context.Context, s Store, key string) (revives bool, err error) {
+	defer func() {
+		tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+		defer cancel()
+		if api.CodeOf(err) != api.CodeStoreStalled {
+			_ = s.Delete(tidy, key) // if it stays, the next probe or gc takes it
+		}
+	}()
+	swap := func(old string) (string, error) { return s.Swap(ctx, key, []byte(rand.Text()), old) }
+	// broken is for an outcome that was not the right one, and passes on a failure that says nothing of conditions.
+	broken := func(err error, how string) (bool, error) {
+		if err != nil && !errors.Is(err, ErrConflict) {
+			return false, err
+		}
+		return false, api.Errorf(api.CodeStoreUnsupported, "%w: %s", errUnconditional, how).WithHint(unconditionalHint)
+	}
+
+	first, err := swap(strings.Repeat("0", 32))
+	if revives = err == nil; errors.Is(err, ErrConflict) {
+		first, err = swap("")
+	}
+	if err != nil {
+		return broken(err, "a write that asked for a new key was refused")
+	}
+	if _, err := swap(""); !errors.Is(err, ErrConflict) {
+		return broken(err, "a write that asked for a new key replaced an object")
+	}
+	if _, err := swap(first); err != nil {
+		return broken(err, "a write from the current version was refused")
+	}
+	if _, err := swap(first); !errors.Is(err, ErrConflict) {
+		return broken(err, "a write from an old version was accepted")
+	}
+	return revives, nil
+}
+
+// Guard returns a store that probes the server before its first write, beneath a session's prefix. A success is kept
+// in the file memo, if that can be written, so that a VM probes a server once.
+//
+// Directories, Amazon and R2 are known to honour conditions, and are returned as they are.
+func Guard(s Store, session, memo string) Store {
+	b, remote := s.(*bucket)
+	if !remote || b.wellKnown() {
+		return s
+	}
+	return &guarded{
+		Store: s, server: b.client.EndpointURL().String() + "/" + b.name, prefix: session + "/" + ProbeDir, memo: memo,
+		turn: semaphore.NewWeighted(1),
+	}
+}
+
+// Revives says whether a swap that has succeeded may have been from an object that was already deleted.
+func Revives(s Store) bool {
+	g, ok := s.(*guarded)
+	return ok && g.revives.Load()
+}
+
+type guarded struct {
+	Store
+	server, prefix, memo string
+
+	turn            *semaphore.Weighted
+	passed, revives atomic.Bool
+}
+
+// probed is the memo's contents.
+type probed struct {
+	Server string `json:"server"`
+	// Unfinished is the key of a probe that may have been killed.
+	Unfinished string `json:"unfinished,omitempty"`
+	Revives    bool   `json:"revives,omitempty"`
+}
+
+func (g *guarded) Put(ctx context.Context, key string, body io.ReaderAt, size int64) (string, error) {
+	if err := g.check(ctx); err != nil {
+		return "", err
+	}
+	return g.Store.Put(ctx, key, body, size)
+}
+
+func (g *guarded) Swap(ctx context.Context, key string, data []byte, old string) (string, error) {
+	if err := g.check(ctx); err != nil {
+		return "", err
+	}
+	return g.Store.Swap(ctx, key, data, old)
+}
+
+func (g *guarded) check(ctx context.Context) error {
+	if err := g.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer g.turn.Release(1)
+	if g.passed.Load() {
+		return nil
+	}
+	var known probed
+	if data, err := os.ReadFile(g.memo); err != nil || json.Unmarshal(data, &known) != nil || known.Server != g.server || known.Unfinished != "" {
+		if known, err = g.probe(ctx, known.Unfinished); err != nil {
+			return fmt.Errorf("try the store before its first use: %w", err)
+		}
+	}
+	g.revives.Store(known.Revives)
+	g.passed.Store(true)
+	return nil
+}
+
+func (g *guarded) probe(ctx context.Context, leftover string) (result probed, err error) {
+	if strings.HasPrefix(leftover, g.prefix) {
+		_ = g.Delete(ctx, leftover) // if it stays, gc takes it
+	}
+	result = probed{Server: g.server, Unfinished: g.prefix + rand.Text()}
+	g.remember(result)
+	if result.Revives, err = Probe(ctx, g.Store, result.Unfinished); err == nil {
+		result.Unfinished = ""
+		g.remember(result)
+	}
+	return result, err
+}
+
+// remember may fail, or be cut short: the next process then probes again.
+func (g *guarded) remember(result probed) {
+	if data, err := json.Marshal(result); err == nil {
+		_ = os.WriteFile(g.memo, data, 0o600)
+	}
+}
