@@ -207,7 +207,9 @@ func TestCompactionBoundsRestoresAndTheStore(t *testing.T) {
 		must(t, os.WriteFile(filepath.Join(m.workspace, "notes", strconv.Itoa(i)), data[:64], 0o644))
 		s3.proxy.Take()
 		saved := m.save()
-		mostRequests = max(mostRequests, len(s3.proxy.Take()))
+		if i > 0 { // the first also probes the server
+			mostRequests = max(mostRequests, len(s3.proxy.Take()))
+		}
 		longestChain = max(longestChain, len(s3.payloadKeys(t, saved.ID)))
 
 		stored, needed := int64(0), int64(steady+churn*min(i+1, keep)+64*(i+1))
