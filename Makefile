@@ -1,6 +1,7 @@
 # make build     bin/tuck
 # make demo      play work, sleep, the loss of a VM and waking
 # make test      all tests; those that lack a prerequisite are skipped
+# make test-agents  the four coding agents, installed from npm, against a mock model
 # make lint      go vet and golangci-lint
 # make bench     the benchmarks; TUCK_BENCH_LINUX names a Linux repository for the large ones
 # make soak      all tests, with large counts and fresh seeds
@@ -25,7 +26,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 SOURCES := go.mod go.sum $(shell find cmd gitops journal overlay policy sidecar -not -name '*_test.go' -not -path '*/testdata*')
 LDFLAGS = -X main.version=$(VERSION)
 
-.PHONY: build demo test test-unit test-e2e lint bench soak install uninstall package clean versitygw golangci-lint nfpm
+.PHONY: build demo test test-unit test-e2e test-agents lint bench soak install uninstall package clean versitygw golangci-lint nfpm
 .DELETE_ON_ERROR:
 
 build: $(BIN)/tuck $(BIN)/share
@@ -56,6 +57,14 @@ test-unit: versitygw
 # Go's cache of results cannot see the binary that these build.
 test-e2e: versitygw
 	go test -count 1 -timeout 20m $(TESTFLAGS) ./e2e
+
+# The agents run in namespaces of their own, with no network but loopback.
+AGENTS ?= $(CURDIR)/.tools/agents
+test-agents:
+	npm install --prefix "$(AGENTS)" --ignore-scripts --no-audit --no-fund \
+		@anthropic-ai/claude-code @openai/codex @google/gemini-cli opencode-ai
+	TUCK_AGENTS="$(AGENTS)/node_modules" go test -count 1 -timeout 30m -v -run TestRealAgents $(TESTFLAGS) \
+		-exec 'unshare --map-root-user --net --mount' ./e2e
 
 soak: versitygw
 	TUCK_SOAK=1 go test -tags faults -count 1 -timeout 6h $(TESTFLAGS) ./...

@@ -1,0 +1,107 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tuck/tuck/sidecar/api"
+)
+
+// installHooks returns a function that runs an installed hook as its agent would, and returns what the model is told.
+func installHooks(m *machine, agent string) (fire func(event, session, more string) string) {
+	m.t.Helper()
+	data, err := os.ReadFile(string(verb[api.Wired](m, 0, "agent", "install", agent).File))
+	must(m.t, err)
+	var settings struct {
+		Hooks map[string][]struct{ Hooks []struct{ Command string } }
+	}
+	must(m.t, json.Unmarshal(data, &settings))
+	return func(event, session, more string) string {
+		m.t.Helper()
+		hook := m.command("sh", "-c", settings.Hooks[event][0].Hooks[0].Command)
+		hook.Stdin = strings.NewReader(`{"hook_event_name":"` + event + `","session_id":"` + session + `"` + more + `}`)
+		done := m.run(hook)
+		if done.exit == 0 && done.stdout == "" {
+			return ""
+		}
+		said := decode[struct {
+			HookSpecificOutput struct{ HookEventName, AdditionalContext string }
+		}](m.t, done, 0).HookSpecificOutput
+		if said.HookEventName != event {
+			m.t.Errorf("%v", done)
+		}
+		return said.AdditionalContext
+	}
+}
+
+func TestHooksReportTurnsAndGiveEachPromptOnce(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(`put notes; save`)
+	m.destroy()
+	m.restore()
+	m.start(withNotify)
+	fire := installHooks(m, "claude")
+	const transcript = "/home/a b/$(x).jsonl"
+	if said := fire("PreToolUse", "a", `,"agent_id":"helper"`); said != "" {
+		t.Errorf("a subagent took the prompt")
+	}
+	requireMentions(t, fire("SessionStart", "a", ""), "git status")
+	for _, step := range []struct{ event, session, more, busy string }{
+		{"UserPromptSubmit", "a", `,"transcript_path":"` + transcript + `"`, "claude:a"},
+		{"SessionStart", "a", `,"source":"compact"`, "claude:a"},
+		{"PreToolUse", "b", `,"tool_input":{"content":"` + strings.Repeat("x", 1<<20) + `"}`, "claude:a claude:b"},
+		{"StopFailure", "b", "", "claude:a"},
+		{"Stop", "a", `,"background_tasks":[{"id":"1"}]`, "claude:a"},
+		{"Stop", "a", `,"session_crons":[{"id":"1"}]`, "claude:a"},
+		{"Stop", "a", `,"background_tasks":[]`, ""},
+		{"PreToolUse", "a", "", "claude:a"},
+		{"SessionEnd", "a", `,"background_tasks":[{"id":"1"}]`, ""},
+	} {
+		said := fire(step.event, step.session, step.more)
+		if status := m.status(); said != "" || strings.Join(status.Agents, " ") != step.busy || status.Transcript != transcript {
+			t.Fatalf("%s of %s said %q, and left %+v", step.event, step.session, said, status.SleepStatus)
+		}
+	}
+}
+
+func TestHooksNeverFailOrHoldUpTheAgent(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	fire := installHooks(m, "gemini")
+	quietly := func(when, more string) {
+		if said := fire("BeforeAgent", "a", more); said != "" {
+			t.Errorf("%s: said %q", when, said)
+		}
+	}
+	quietly("with no sidecar", "")
+	quietly("with bad input", "nonsense")
+	m.freeze(m.start(withNotify))
+	quietly("with a frozen sidecar", "")
+	m.configure("nonsense")
+	quietly("with a bad config", "")
+}
+
+func TestDoctorNoticesAnAgentThatIsNotWired(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(`put ~/.local/bin/opencode; chmod +x ~/.local/bin/opencode`)
+	complains := func() bool {
+		return strings.Contains(m.tuck("doctor").stdout, "tuck agent install opencode")
+	}
+	for _, step := range []string{"install", "uninstall"} {
+		before := complains()
+		m.sh(`tuck agent "$1" opencode`, step)
+		if installed := step == "install"; before != installed || complains() == installed {
+			t.Errorf("%s did not change the doctor's mind", step)
+		}
+	}
+	image := m.path("image")
+	if wired := verb[api.Wired](m, 0, "agent", "install", "codex", "--root", image); string(wired.File) != filepath.Join(image, "etc/codex/hooks.json") {
+		t.Errorf("%+v", wired)
+	}
+	m.fails(api.CodeUsage, "agent", "install", "emacs")
+}

@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"bytes"
+	_ "embed" // the plugin
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+
+	"github.com/tuck/tuck/sidecar/api"
+)
+
+//go:embed opencode.js
+var pluginSource string
+
+// pluginMark starts every version of the plugin.
+const pluginMark = "// Written by `tuck agent install opencode`"
+
+// Install makes a file call tuck at each of the agent's events. Tuck is the program and its flags.
+func (a Agent) Install(file string, tuck []string) (changed bool, err error) {
+	argv := append([]string{tuck[0], "agent", "hook", a.Name}, tuck[1:]...)
+	return rewrite(file, func(old []byte) ([]byte, error) {
+		if !a.plugin {
+			// Exit code 2 is an order to block, and is also what a shell or a crash may give.
+			return a.withHooks(old, shellLine(argv)+" || true")
+		}
+		if len(old) > 0 && !bytes.HasPrefix(old, []byte(pluginMark)) {
+			return nil, errors.New("it is not tuck's plugin")
+		}
+		command, err := json.Marshal(argv)
+		return []byte(strings.Replace(pluginSource, `["tuck"]`, string(command), 1)), err
+	})
+}
+
+// Uninstall takes tuck's hooks out of a file, and removes the file if they were all that it held.
+func (a Agent) Uninstall(file string) (changed bool, err error) {
+	return rewrite(file, func(old []byte) ([]byte, error) {
+		switch {
+		case !a.plugin:
+			return a.withoutHooks(old)
+		case bytes.HasPrefix(old, []byte(pluginMark)):
+			return nil, nil
+		}
+		return old, nil
+	})
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+func shellLine(argv []string) string {
+	words := make([]string, len(argv))
+	for i, word := range argv {
+		if words[i] = word; !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// rewrite replaces a file with what edit makes of it. No content stands for no file.
+func rewrite(file string, edit func(old []byte) ([]byte, error)) (changed bool, err error) {
+	real, linkErr := filepath.EvalSymlinks(file)
+	if linkErr != nil {
+		real = file
+	}
+	old, err := os.ReadFile(real)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, fmt.Errorf("read the agent's settings: %w", err)
+	}
+	data, err := edit(old)
+	switch {
+	case err != nil:
+		return false, api.Errorf(api.CodeConfig, "%q was left as it is: %w", file, err).WithHint("mend the file or move it away, and run this again")
+	case bytes.Equal(data, old):
+		return false, nil
+	case len(data) == 0 && !isLink(file):
+		err = os.Remove(file)
+	case len(data) == 0:
+		err = replace(real, []byte("{}\n"))
+	default:
+		err = replace(real, data)
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return false, api.Errorf(api.CodeFailed, "write the agent's settings: %w", err).WithHint("run this as the file's owner; --system needs root")
+	}
+	return err == nil, err
+}
+
+func isLink(file string) bool {
+	_, err := os.Readlink(file)
+	return err == nil
+}
+
+// replace keeps the file's mode and owner. A running agent watches its settings, so it must never see half of them.
+func replace(file string, data []byte) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	temp, err := os.CreateTemp(filepath.Dir(file), ".tuck-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp.Name())
+	_, err = temp.Write(data)
+	mode := uint32(0o644)
+	if st := new(syscall.Stat_t); syscall.Stat(file, st) == nil {
+		if mode = st.Mode & 0o777; os.Geteuid() == 0 {
+			err = errors.Join(err, temp.Chown(int(st.Uid), int(st.Gid)))
+		}
+	}
+	if err := errors.Join(err, temp.Chmod(fs.FileMode(mode)), temp.Sync(), temp.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp.Name(), file)
+}

@@ -1,0 +1,44 @@
+// Written by `tuck agent install opencode`, which replaces it. `tuck agent uninstall opencode` removes it.
+import { spawnSync } from "node:child_process"
+import { homedir } from "node:os"
+import { join } from "node:path"
+
+const [program, ...args] = ["tuck"]
+const transcript = join(process.env.XDG_DATA_HOME || join(homedir(), ".local", "share"), "opencode", "opencode.db")
+
+export const Tuck = async ({ directory }) => {
+  // A subagent has a session of its own, and works within its parent's turn.
+  const parents = new Map()
+  const topOf = (session) => (parents.has(session) ? topOf(parents.get(session)) : session)
+
+  // It waits for tuck, since `opencode run` exits as soon as the session is idle. It returns tuck's prompt, if any.
+  const tell = (event, session) => {
+    try {
+      const input = JSON.stringify({ hook_event_name: event, session_id: topOf(session), transcript_path: transcript })
+      const { stdout } = spawnSync(program, args, { input, cwd: directory, encoding: "utf8", timeout: 15000 })
+      return stdout ? JSON.parse(stdout).hookSpecificOutput.additionalContext : ""
+    } catch {
+      return ""
+    }
+  }
+
+  return {
+    "chat.message": async ({ sessionID }, { message, parts }) => {
+      const text = tell(parents.has(sessionID) ? "tool.execute.before" : "chat.message", sessionID)
+      if (text) {
+        const id = `prt_${message.id.replace(/^msg_/, "")}`
+        parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true })
+      }
+    },
+    "tool.execute.before": async ({ sessionID }) => {
+      tell("tool.execute.before", sessionID)
+    },
+    event: async ({ event: { type, properties } }) => {
+      if ((type === "session.created" || type === "session.updated") && properties?.info?.parentID) {
+        parents.set(properties.info.id, properties.info.parentID)
+      } else if (type === "session.idle" && !parents.has(properties.sessionID)) {
+        tell(type, properties.sessionID)
+      }
+    },
+  }
+}
