@@ -166,7 +166,11 @@ func (s *Scratch) Fetch(ctx context.Context, remote Remote, ids []ID, depth int)
 	if err := s.fetch(ctx, remote, ids, depth); err != nil {
 		return err
 	}
-	// Refs are how the next fetch tells the remote what is here.
+	return s.noteFetched(ids)
+}
+
+// noteFetched gives the objects refs, which are how the next fetch tells the remote what is here.
+func (s *Scratch) noteFetched(ids []ID) error {
 	old, _ := os.ReadFile(filepath.Join(s.Dir, "packed-refs"))
 	refs := records(string(old), "\n")
 	for _, id := range ids {

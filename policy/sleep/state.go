@@ -133,7 +133,7 @@ func (s State) Task() Task {
 func (s State) Due(r Rules) (at time.Duration, needed bool) {
 	switch s.Phase {
 	case Active:
-		return s.awakeUntil() + r.IdleAfter, true
+		return s.AwakeUntil() + r.IdleAfter, true
 	case Saving:
 		if s.Trying {
 			return s.WindowEnd, true
@@ -180,7 +180,8 @@ func (s State) AwaitsNotice() bool {
 	return s.Phase == Announcing || late
 }
 
-func (s State) awakeUntil() time.Duration {
+// AwakeUntil returns when the VM became idle, or will if nothing more happens.
+func (s State) AwakeUntil() time.Duration {
 	until := max(s.LastActive, s.BusyUntil)
 	for _, h := range s.Holds {
 		until = max(until, h.Until)

@@ -72,7 +72,7 @@ func (a *Access) keepSecrets(withHook bool) (err error) {
 		options = hook.Options{URL: configured.URL, Command: configured.Command, SecretFile: configured.SecretFile, Timeout: configured.Timeout.Duration}
 	}
 	hooked := options.URL != "" || len(options.Command) > 0
-	if a.cfg.Owner == nil || !hooked && !store.IsS3(a.cfg.Store) {
+	if a.cfg.Owner == nil || !hooked && !a.cfg.UsesS3() {
 		a.credentials = awskeys.Fetcher(a.cfg.KeyOptions())
 		a.Hook, err = hook.New(options)
 		return err
@@ -91,7 +91,7 @@ func (a *Access) dropPrivileges() error {
 	switch {
 	case a.cfg.Owner != nil:
 		return privilege.Drop(a.cfg.Owner)
-	case store.IsS3(a.cfg.Store) || a.Hook != nil || len(a.identities) > 0:
+	case a.cfg.UsesS3() || a.Hook != nil || len(a.identities) > 0:
 		// Git runs the user's programs, which could read the secrets out of their parent.
 		return privilege.Seal()
 	}

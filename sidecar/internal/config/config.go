@@ -44,6 +44,7 @@ type Config struct {
 	Encryption Encryption `toml:"encryption"`
 	S3         S3         `toml:"s3"`
 	Wake       Wake       `toml:"wake"`
+	Warm       Warm       `toml:"warm"`
 	Service    Service    `toml:"service"`
 
 	// File is the config file that was read, if any.
@@ -158,6 +159,7 @@ func defaults() *Config {
 		Retention: Retention{Keep: 20, Turns: 50},
 		Hook:      Hook{Timeout: Duration{30 * time.Second}},
 		S3:        S3{Profile: "default"},
+		Warm:      Warm{MaxSize: 4 << 30, Timeout: Duration{2 * time.Minute}},
 		Service:   Service{ShutdownDeadline: Duration{time.Minute}},
 	}
 }

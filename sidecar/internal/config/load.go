@@ -70,6 +70,7 @@ func (l *loader) override(flags Flags) error {
 		{key: "socket", value: &l.Socket, flag: flags.Socket, variables: []string{"TUCK_SOCKET"}},
 		{key: "user", value: &l.User, flag: flags.User, variables: []string{"TUCK_USER"}},
 		{key: "release", value: &l.Release, flag: flags.Release, variables: []string{"TUCK_RELEASE"}, namesCredential: "tuck.release"},
+		{key: "warm.store", value: &l.Warm.Store, variables: []string{"TUCK_WARM_STORE"}},
 		{key: "hook.secret_file", value: &l.Hook.SecretFile, namesCredential: "tuck.hook-secret"},
 		{key: "encryption.identity_file", value: &l.Encryption.IdentityFile, namesCredential: "tuck.identity"},
 		{key: "s3.endpoint", value: &l.S3.Endpoint, variables: []string{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},

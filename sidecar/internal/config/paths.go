@@ -52,6 +52,9 @@ func (l *loader) resolve() error {
 	if !store.IsS3(l.Store) {
 		errs = append(errs, l.directory("store", &l.Store))
 	}
+	if !store.IsS3(l.Warm.Store) {
+		errs = append(errs, l.directory("warm.store", &l.Warm.Store))
+	}
 	// A bare name is looked up on PATH.
 	if len(l.Hook.Command) > 0 && strings.Contains(l.Hook.Command[0], "/") {
 		errs = append(errs, l.file("hook.command", &l.Hook.Command[0]))
@@ -158,6 +161,8 @@ func (l *loader) checkOverlap() error {
 			return l.errorf("state", "%q holds %q, which is to be saved: give the state a directory of its own", l.State, root)
 		case within(root, l.Store):
 			return l.errorf("store", "%q holds %q, which is to be saved: give the store a directory of its own", l.Store, root)
+		case within(root, l.Warm.Store):
+			return l.errorf("warm.store", "%q holds %q, which is to be saved: give the store a directory of its own", l.Warm.Store, root)
 		}
 	}
 	return nil
@@ -245,7 +250,7 @@ func (c *Config) clientSocket(service string) string {
 func (c *Config) Private() []string {
 	var paths []string
 	secrets := []string{c.Hook.SecretFile, c.Encryption.IdentityFile, c.S3.CredentialsFile, c.S3.ConfigFile}
-	for _, path := range slices.Concat([]string{c.State, c.Store, c.Socket}, secrets, c.tokenFiles) {
+	for _, path := range slices.Concat([]string{c.State, c.Store, c.Warm.Store, c.Socket}, secrets, c.tokenFiles) {
 		if filepath.IsAbs(path) {
 			paths = append(paths, followLinks(path))
 		}

@@ -36,7 +36,7 @@ func (c *Config) KeyOptions() awskeys.Options {
 
 // fillFromProfile takes from the AWS config file what nothing else has said of the server.
 func (l *loader) fillFromProfile() error {
-	if !store.IsS3(l.Store) {
+	if !l.UsesS3() {
 		return nil
 	}
 	server := l.KeyOptions().Server()

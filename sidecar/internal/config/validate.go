@@ -31,8 +31,11 @@ func (l *loader) validate() error {
 	if err := store.CheckLocation(l.Store); err != nil {
 		return l.errorf("store", "%w", err)
 	}
+	if err := store.CheckLocation(l.Warm.Store); err != nil {
+		return l.errorf("warm.store", "%w", err)
+	}
 	// The AWS variables may be set for another program's sake, so they are judged only when they will be used.
-	if store.IsS3(l.Store) {
+	if l.UsesS3() {
 		if err := store.CheckEndpoint(l.S3.Endpoint); err != nil {
 			return l.errorf("s3.endpoint", "%w", err)
 		}
@@ -77,6 +80,8 @@ func (l *loader) validateNumbers() error {
 		{"transfer.stall", l.Transfer.Stall.Nanoseconds()},
 		{"retention.keep", int64(l.Retention.Keep)},
 		{"hook.timeout", l.Hook.Timeout.Nanoseconds()},
+		{"warm.max_size", int64(l.Warm.MaxSize)},
+		{"warm.timeout", l.Warm.Timeout.Nanoseconds()},
 		{"service.shutdown_deadline", l.Service.ShutdownDeadline.Nanoseconds()},
 	} {
 		if number.value <= 0 {

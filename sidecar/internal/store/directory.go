@@ -20,6 +20,8 @@ import (
 type directory struct {
 	root  string
 	stall time.Duration
+	// mode is that of new directories. Files have it without the execute bits.
+	mode fs.FileMode
 }
 
 func (d *directory) path(key string) string { return filepath.Join(d.root, key) }

@@ -21,7 +21,7 @@ func (d *directory) write(ctx context.Context, key string, body *io.SectionReade
 		return "", err
 	}
 	path := d.path(key)
-	file, err := create(path + ".tmp-" + rand.Text())
+	file, err := create(path+".tmp-"+rand.Text(), d.mode)
 	if err != nil {
 		return "", err
 	}
@@ -42,24 +42,24 @@ func (d *directory) write(ctx context.Context, key string, body *io.SectionReade
 }
 
 // create makes the parents only when they are missing, and again if a Delete has just taken an empty one away.
-func create(path string) (*os.File, error) {
+func create(path string, mode fs.FileMode) (*os.File, error) {
 	for tries := 0; ; tries++ {
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode&0o666)
 		if !errors.Is(err, fs.ErrNotExist) || tries == 100 {
 			return file, err
 		}
-		if err := makeDirs(filepath.Dir(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := makeDirs(filepath.Dir(path), mode); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 	}
 }
 
 // makeDirs is [os.MkdirAll], made durable.
-func makeDirs(dir string) error {
-	err := os.Mkdir(dir, 0o700)
+func makeDirs(dir string, mode fs.FileMode) error {
+	err := os.Mkdir(dir, mode)
 	if parent := filepath.Dir(dir); errors.Is(err, fs.ErrNotExist) && parent != dir {
-		if err = makeDirs(parent); err == nil {
-			err = os.Mkdir(dir, 0o700)
+		if err = makeDirs(parent, mode); err == nil {
+			err = os.Mkdir(dir, mode)
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrExist) {

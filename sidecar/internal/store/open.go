@@ -18,10 +18,12 @@ import (
 // DefaultStall stands in for a Stall of zero.
 const DefaultStall = 30 * time.Second
 
-// Options says where a store is. All but Location and Stall are for S3.
+// Options says where a store is. All but Location, Public and Stall are for S3.
 type Options struct {
 	// Location is a directory, or s3://bucket/prefix.
 	Location string
+	// Public lets other users read what is written to a directory, as far as the umask does.
+	Public bool
 	// Endpoint is the server's URL. Empty means Amazon's.
 	Endpoint string
 	Region   string
@@ -43,7 +45,11 @@ func Open(opts Options) (Store, error) {
 	if IsS3(opts.Location) {
 		return openBucket(opts)
 	}
-	return &directory{root: opts.Location, stall: opts.Stall}, nil
+	d := &directory{root: opts.Location, stall: opts.Stall, mode: 0o700}
+	if opts.Public {
+		d.mode = 0o755
+	}
+	return d, nil
 }
 
 // IsS3 says whether a location is in a bucket.

@@ -1,0 +1,119 @@
+package warm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/warm/archive"
+)
+
+// mostLayers bounds the packs that a restored repository starts with.
+const mostLayers = 8
+
+// fetchHistory adds layers to a scratch repository. None is added until all have arrived.
+func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot, layers []layer, to *gitops.Scratch) error {
+	var size, stored int64
+	for _, l := range layers {
+		if len(l.Tip) != to.Format.Size() || len(layers) > mostLayers || l.Bytes < 0 {
+			return errors.New("it is not of this repository")
+		}
+		size, stored = size+l.Bytes, stored+l.StoredBytes()
+	}
+	if err := checkRoom(to.Dir, size); err != nil {
+		return err
+	}
+	temp, err := os.MkdirTemp(to.Dir, "warm")
+	if err != nil {
+		return err
+	}
+	defer removeAll(temp)
+	dir := func(i int) string { return filepath.Join(temp, strconv.Itoa(i)) }
+	advance := progress.Step(ctx, api.Progress{Step: "download history", Total: stored, Bytes: true})
+	group, groupCtx := errgroup.WithContext(ctx)
+	for i, l := range layers {
+		group.Go(func() error { return u.Unpack(groupCtx, depot, l.Archive, dir(i), advance) })
+	}
+	if err := group.Wait(); err != nil {
+		return cause(ctx, err)
+	}
+	for i, l := range layers {
+		if err := to.AdoptPacks(dir(i), l.Tip); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// nextHistory returns the layers that hold the history of tip: those of the stored ones that are worth keeping, and
+// at most one that is new. The scratch repository has that history.
+func nextHistory(ctx context.Context, packer *archive.Packer, stored []layer, from *gitops.Scratch, tip gitops.ID) ([]layer, error) {
+	var kept []layer
+	for _, l := range stored {
+		if !packer.Intact(l.Archive) || !leadsTo(ctx, from, tip, l.Tip) {
+			break // it is damaged, or the branch was rewritten
+		}
+		kept = append(kept, l)
+	}
+	if len(kept) > 0 && kept[len(kept)-1].Tip == tip {
+		return kept, nil
+	}
+	if len(kept) >= mostLayers {
+		kept = compact(kept)
+	}
+	var had []gitops.ID
+	for _, l := range kept {
+		had = append(had, l.Tip)
+	}
+	progress.Step(ctx, api.Progress{Step: "pack history"})
+	a, err := packHistory(ctx, packer, from, tip, had)
+	if err != nil {
+		return nil, fmt.Errorf("publish the history: %w", err)
+	}
+	return append(kept, layer{Archive: a, Tip: tip}), nil
+}
+
+// compact keeps the first layers, as long as each is larger than all that follow it. So a byte is seldom sent again.
+func compact(layers []layer) []layer {
+	var after int64
+	for _, l := range layers {
+		after += l.Bytes
+	}
+	for i, l := range layers[:mostLayers/2] {
+		if after -= l.Bytes; l.Bytes <= after {
+			return layers[:i]
+		}
+	}
+	return layers[:mostLayers/2]
+}
+
+// leadsTo reports whether a commit is in the history of tip.
+func leadsTo(ctx context.Context, s *gitops.Scratch, tip, commit gitops.ID) bool {
+	_, rewritten, err := s.Moved(ctx, commit, tip)
+	return err == nil && !rewritten
+}
+
+func packHistory(ctx context.Context, packer *archive.Packer, from *gitops.Scratch, tip gitops.ID, had []gitops.ID) (archive.Archive, error) {
+	dir, err := os.MkdirTemp(from.Dir, "packs")
+	if err != nil {
+		return archive.Archive{}, err
+	}
+	defer os.RemoveAll(dir)
+	if err := from.WritePacks(ctx, dir, tip, had); err != nil {
+		return archive.Archive{}, err
+	}
+	source := archive.Source{Dir: dir}
+	survey, err := source.Survey(ctx)
+	if err != nil {
+		return archive.Archive{}, err
+	}
+	return packer.Pack(ctx, source, survey, archive.Memory{})
+}

@@ -1,0 +1,147 @@
+package warm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Install puts each cache in its place, once all the snapshot's files are in theirs. It returns those that are back,
+// and all the warnings of the wake.
+func (w *Wake) Install(ctx context.Context) (back []api.WarmCache, warnings []string) {
+	w.showProgress(ctx)
+	for _, rel := range slices.Sorted(maps.Keys(w.offers)) {
+		locks := locksOf(rel, w.machine.readFile)
+		for _, o := range w.offers[rel] {
+			if o.from != api.CacheOwn && o.Locks != locks {
+				continue // the prompt has the command that makes the right one
+			}
+			w.unpack(o)
+			<-o.done
+			if o.err == nil {
+				o.err = w.install(o)
+			}
+			if o.err == nil {
+				back = append(back, api.WarmCache{Path: o.Path, From: o.from, Changed: o.Changed})
+				break
+			}
+			w.refuse(rel, o.err)
+			w.room += max(0, min(o.Bytes, w.machine.MaxSize-w.room))
+		}
+	}
+	w.Stop()
+	return back, w.warnings
+}
+
+func (w *Wake) showProgress(ctx context.Context) {
+	step := api.Progress{Step: "unpack caches", Bytes: true}
+	for _, offers := range w.offers {
+		for _, o := range offers {
+			if o.done != nil {
+				step.Total += o.StoredBytes()
+			}
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if step.Done = w.done; step.Done < step.Total {
+		w.advance = progress.Step(ctx, step)
+	}
+}
+
+// install moves an unpacked cache to its path.
+func (w *Wake) install(o *offer) error {
+	rel := string(o.Path)
+	if err := errors.Join(o.lacks(), w.checkPlace(o)); err != nil {
+		return err
+	}
+	if err := w.sources.age(o); err != nil {
+		return err
+	}
+	for _, held := range w.sources.inCaches[rel] {
+		if err := graft(w.machine.path(held), o.dir, held[len(rel)+1:]); err != nil {
+			return fmt.Errorf("add the snapshot's %q to it: %w", held, err)
+		}
+	}
+	target, aside := w.machine.path(rel), o.dir+".old"
+	if !exists(target) {
+		return os.Rename(o.dir, target)
+	}
+	if o.occupied {
+		aside = filepath.Join(w.replaced, "cache-"+snapshot.NewID(), rel)
+	}
+	err := os.MkdirAll(filepath.Dir(aside), 0o700)
+	if err == nil {
+		err = os.Rename(target, aside)
+	}
+	if err != nil {
+		return fmt.Errorf("the one that is there cannot be moved away: %w", err)
+	}
+	fault.Point("warm.displaced") // the restore is still unfinished, so the snapshot's files there would come back
+	if err := os.Rename(o.dir, target); err != nil {
+		return errors.Join(err, os.Rename(aside, target))
+	}
+	if o.occupied {
+		w.warn("the session's cache %q replaced the one that was there, which is now in %q", rel, aside)
+	}
+	return nil
+}
+
+// checkPlace shows that the cache's path leads through no link, and that a save would take both the cache, and
+// whatever it replaces, for a cache.
+func (w *Wake) checkPlace(o *offer) error {
+	rel := string(o.Path)
+	target := w.machine.path(rel)
+	if parent, _ := filepath.EvalSymlinks(filepath.Dir(target)); parent != filepath.Dir(target) {
+		return errors.New("the directory above it is gone")
+	}
+	if _, ok := w.machine.isCache(rel, o.dir); !ok {
+		return errors.New("the rules here do not take it for a cache")
+	}
+	info, err := os.Lstat(target)
+	if err != nil {
+		return nil
+	}
+	_, cache := w.machine.isCache(rel, target)
+	leftOut := slices.ContainsFunc(w.manifest.Skipped.Entries, func(s api.Skip) bool { return s.Path == o.Path && s.Reason == api.ReasonCache })
+	if !info.IsDir() || !cache && (o.occupied || !leftOut) {
+		return errors.New("something else is at its path")
+	}
+	return nil
+}
+
+// graft links a file into an unpacked cache, in place of the cache's own, and leaves the directory's time as it was.
+func graft(file, cacheDir, rel string) error {
+	root, err := os.OpenRoot(cacheDir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	if err := root.MkdirAll(path.Dir(rel), 0o777); err != nil {
+		return err
+	}
+	dir, err := root.Open(path.Dir(rel))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	before, err := dir.Stat()
+	if err != nil {
+		return err
+	}
+	return errors.Join(root.RemoveAll(rel), unix.Linkat(unix.AT_FDCWD, file, int(dir.Fd()), path.Base(rel), 0),
+		root.Chtimes(path.Dir(rel), time.Time{}, before.ModTime()))
+}

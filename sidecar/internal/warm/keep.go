@@ -1,0 +1,130 @@
+package warm
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/warm/archive"
+)
+
+// Moment is the session as its caches are about to be kept.
+type Moment struct {
+	// Caches are those that a save would leave out.
+	Caches []api.Skip
+	// Snapshot, if not empty, held all the work at the time AsOf.
+	Snapshot string
+	AsOf     time.Time
+	// Owner returns this VM's name as a writer, and fails unless the store says that it owns the session.
+	Owner func(context.Context) (writer string, err error)
+}
+
+// Kept is the result of keeping the caches.
+type Kept struct {
+	Caches, UploadedBytes int64
+	// Warnings name the caches that were not kept.
+	Warnings []string
+}
+
+// Keeper keeps a session's own caches. It remembers what it has read, and is for one goroutine.
+type Keeper struct {
+	packed map[string]*packed
+}
+
+// packed is what a keeper remembers of one cache. The archive is that of the directory with the status.
+type packed struct {
+	memory  archive.Memory
+	status  string
+	archive archive.Archive
+}
+
+// Keep makes the store's caches those that are on the disk. One that cannot be brought up to date is dropped, so that
+// no wake takes it for the disk's. If ctx has a deadline, the uploads stop in time for that to be recorded.
+func (k *Keeper) Keep(ctx context.Context, m Machine, now Moment) (kept Kept, err error) {
+	packing := ctx
+	if deadline, limited := ctx.Deadline(); limited {
+		var cancel context.CancelFunc
+		packing, cancel = within(ctx, time.Until(deadline)*3/4)
+		defer cancel()
+	}
+	// The listing comes before the question, so it shows nothing that a later owner has written.
+	h, err := readHoldings(ctx, m.own())
+	if err != nil {
+		return kept, err
+	}
+	writer, err := now.Owner(ctx)
+	if err != nil {
+		return kept, err
+	}
+	refuse := func(rel string, err error) {
+		kept.Warnings = append(kept.Warnings, fmt.Sprintf("the cache %q was not kept: %v", rel, err))
+	}
+	var next index
+	packer, present := h.packer(), map[string]bool{}
+	for _, f := range m.survey(packing, now.Caches, m.withheld(), refuse) {
+		present[f.rel] = true
+		a, err := k.pack(packing, packer, f)
+		if err != nil {
+			refuse(f.rel, cause(packing, err))
+			continue
+		}
+		c := m.describe(f, a)
+		if c.Writer = writer; c.Changed.Before(now.AsOf) {
+			c.Snapshot = now.Snapshot
+		}
+		next.Caches = append(next.Caches, c)
+	}
+	kept.Caches, kept.UploadedBytes = int64(len(next.Caches)), packer.Sent
+	if ctx.Err() != nil {
+		return kept, context.Cause(ctx)
+	}
+	maps.DeleteFunc(k.packed, func(rel string, _ *packed) bool { return !present[rel] })
+	fault.Point("warm.uploaded")
+	return kept, k.record(ctx, h, next, now)
+}
+
+func (k *Keeper) pack(ctx context.Context, packer *archive.Packer, f found) (archive.Archive, error) {
+	if k.packed == nil {
+		k.packed = map[string]*packed{}
+	}
+	p := k.packed[f.rel]
+	if p == nil {
+		p = &packed{memory: archive.Memory{}}
+		k.packed[f.rel] = p
+	}
+	if p.status != f.survey.Status || !packer.Intact(p.archive) {
+		a, err := packer.Pack(ctx, f.source, f.survey, p.memory)
+		if err != nil {
+			return a, err
+		}
+		p.status, p.archive = f.survey.Status, a
+	}
+	return p.archive, nil
+}
+
+// record writes the index and cleans up. It spares the pieces of an unfinished cache, for the next try to go on from.
+func (k *Keeper) record(ctx context.Context, h holdings, next index, now Moment) error {
+	unfinished := map[string]bool{}
+	for _, p := range k.packed {
+		for _, piece := range p.memory {
+			unfinished[h.KeyOf(piece)] = true
+		}
+	}
+	litter, _ := h.litter(next, func(o store.Object) bool { return unfinished[o.Key] })
+	if len(litter) == 0 && reflect.DeepEqual(next.Caches, h.index.Caches) {
+		return nil
+	}
+	if _, err := now.Owner(ctx); err != nil {
+		return err
+	}
+	if err := h.swap(ctx, next); err != nil {
+		return fmt.Errorf("write the caches' index: %w", err)
+	}
+	fault.Point("warm.recorded")
+	return h.Store.Delete(ctx, litter...)
+}

@@ -1,0 +1,138 @@
+package warm
+
+import (
+	"errors"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm/archive"
+)
+
+// offer is a stored cache that a wake may use.
+type offer struct {
+	cache
+	depot archive.Depot
+	from  api.CacheSource
+	// faithful means that the snapshot's files have the times that they had beside this cache, or later ones.
+	faithful bool
+	// occupied means that something stood at its path before the restore.
+	occupied bool
+
+	// done is nil until the unpacking into dir begins, and is closed when that has ended with err.
+	done chan struct{}
+	dir  string
+	err  error
+}
+
+// addOffers adds those of an index's caches that can work here, and begins to unpack the session's own.
+func (w *Wake) addOffers(depot archive.Depot, x index, own bool) {
+	misfits := map[string]error{}
+	for _, c := range x.Caches {
+		rel := string(c.Path)
+		o := &offer{cache: c, depot: depot, from: api.CacheShared, occupied: exists(w.machine.path(rel))}
+		if own {
+			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.manifest.Writer && w.manifest.Time.After(c.Changed)
+			if c.Snapshot == w.manifest.ID || c.Snapshot != "" && c.Snapshot == w.released {
+				o.from, o.faithful = api.CacheOwn, true
+			}
+		}
+		switch misfit := w.machine.misfit(c); {
+		case !w.machine.mayHold(rel):
+			misfits[rel] = errors.New("no cache can be at that path")
+		case o.occupied && !own: // the machine's own is as good
+		case misfit != nil:
+			misfits[rel] = misfit
+		default:
+			if w.offers[rel] = append(w.offers[rel], o); own {
+				w.unpack(o)
+			}
+		}
+	}
+	for rel, err := range misfits {
+		if len(w.offers[rel]) == 0 {
+			w.refuse(rel, err)
+		}
+	}
+}
+
+func (w *Wake) refuse(rel string, err error) {
+	w.warn("the cache %.200q was not restored: %v", rel, err)
+}
+
+// mayHold reports whether a path from an index is one where a cache could be.
+func (m Machine) mayHold(rel string) bool {
+	target := m.path(rel) + "/"
+	overlaps := func(private string) bool {
+		return strings.HasPrefix(private+"/", target) || strings.HasPrefix(target, private+"/")
+	}
+	reserved := func(name string) bool {
+		return name == "." || strings.EqualFold(name, ".git") || name == snapshot.Unfinished
+	}
+	return filepath.IsLocal(rel) && path.Clean(rel) == rel && !slices.ContainsFunc(strings.Split(rel, "/"), reserved) &&
+		!slices.ContainsFunc(m.Private, overlaps) && !m.withheld()(rel)
+}
+
+// unpack begins to unpack an offer, unless that has begun.
+func (w *Wake) unpack(o *offer) {
+	if o.done != nil {
+		return
+	}
+	o.done, o.dir = make(chan struct{}), filepath.Join(w.stage, snapshot.NewID())
+	if o.Bytes < 0 || o.Bytes > w.room {
+		o.err = errors.New("it does not fit in warm.max_size")
+		close(o.done)
+		return
+	}
+	w.room -= o.Bytes
+	w.tasks.Go(func() {
+		defer close(o.done)
+		ctx, cancel := within(w.ctx, w.machine.Timeout)
+		defer cancel()
+		if o.err = os.MkdirAll(w.stage, 0o700); o.err == nil {
+			o.err = checkRoom(w.stage, o.Bytes)
+		}
+		if o.err == nil {
+			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.depot, o.Archive, o.dir, w.count))
+		}
+		if o.err != nil {
+			removeAll(o.dir) // at once, since the restore may need the room
+		}
+	})
+}
+
+func (w *Wake) count(bytes int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.done += bytes
+	w.advance(bytes)
+}
+
+// checkRoom leaves some over, for the work that the cache is meant for.
+func checkRoom(dir string, size int64) error {
+	var disk unix.Statfs_t
+	if unix.Statfs(dir, &disk) == nil && disk.Blocks > 0 && uint64(size+size/4) > disk.Bavail*uint64(disk.Bsize) {
+		return errors.New("the disk has too little room for it")
+	}
+	return nil
+}
+
+// removeAll also removes read-only directories, as Go's modules are. What it leaves goes with the restore's stage.
+func removeAll(dir string) {
+	if os.RemoveAll(dir) == nil {
+		return
+	}
+	_ = filepath.WalkDir(dir, func(path string, entry os.DirEntry, _ error) error {
+		if entry != nil && entry.IsDir() {
+			_ = os.Chmod(path, 0o700)
+		}
+		return nil
+	})
+	_ = os.RemoveAll(dir)
+}

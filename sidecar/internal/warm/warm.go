@@ -1,0 +1,142 @@
+// Package warm keeps caches and pushed history beside the snapshots, so that a wake need not make them again.
+//
+// A session's own caches lie under its prefix, and only that session reads them. The shared store is written by
+// [Machine.Publish] alone, and holds only what comes from pushed commits.
+//
+// Nothing here is needed: a failure is a warning, and the work goes on without the warm object. A cache appears whole,
+// only where it can work, and older than any source that it may not have been built from.
+package warm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/warm/archive"
+)
+
+// Settings are the operator's.
+type Settings struct {
+	// Caches turns on the session's own caches.
+	Caches bool
+	// Shared is nil if there is no shared store.
+	Shared store.Store
+	// MaxSize bounds the caches together, as they are on a disk.
+	MaxSize int64
+	// Timeout bounds the wait for them before a release, and for each warm object in a wake.
+	Timeout time.Duration
+	// AsWritten is the workspace's path before its links were resolved, which tools may have recorded.
+	AsWritten string
+}
+
+// Machine is one workspace, with what may be done for it.
+type Machine struct {
+	Settings
+	Workspace string
+	// Home may be empty. Private are absolute paths that are neither read nor written.
+	Home    string
+	Private []string
+	// Rules are located on this machine.
+	Rules *exclude.Rules
+	Keys  snapshot.Keys
+	// Store and Session say where the session's own caches are.
+	Store   store.Store
+	Session string
+}
+
+func (m Machine) own() archive.Depot {
+	return archive.Depot{Store: m.Store, Keys: m.Keys, Prefix: m.Session + "/warm/"}
+}
+
+func (m Machine) shared(url string) archive.Depot {
+	return archive.Depot{Store: m.Shared, Keys: m.Keys, Prefix: remoteName(url) + "/"}
+}
+
+func (m Machine) path(rel string) string { return filepath.Join(m.Workspace, rel) }
+
+// names returns the paths by which a cache may refer to the workspace.
+func (m Machine) names() []string {
+	if m.AsWritten == "" || m.AsWritten == m.Workspace {
+		return []string{m.Workspace}
+	}
+	return []string{m.Workspace, m.AsWritten}
+}
+
+// withheld returns a function that selects the paths in the workspace that never leave the machine.
+func (m Machine) withheld() func(rel string) bool {
+	rules := m.Rules.In(m.Workspace)
+	var private []string
+	for _, path := range m.Private {
+		if rel, inside := strings.CutPrefix(path, m.Workspace+"/"); inside {
+			private = append(private, rel)
+		}
+	}
+	return func(rel string) bool {
+		place := exclude.Place{Path: rel}
+		return rules.Credential(place) || rules.Excluded(place) || slices.Contains(private, rel) ||
+			m.Workspace == m.Home && rules.Credential(exclude.Place{Path: rel, InHome: true})
+	}
+}
+
+// isCache reports whether the rules would take the directory dir for a cache if it stood at rel.
+func (m Machine) isCache(rel, dir string) (rebuild string, ok bool) {
+	rules, e := m.Rules.In(m.Workspace), evidence{inside: dir, beside: m.path(path.Dir(rel))}
+	if rebuild, ok = rules.Cache(exclude.Place{Path: rel}, e); !ok && m.Workspace == m.Home {
+		return rules.Cache(exclude.Place{Path: rel, InHome: true}, e)
+	}
+	return rebuild, ok
+}
+
+// evidence looks in one directory, and around another.
+type evidence struct{ inside, beside string }
+
+func (e evidence) Inside(name string) bool { return exists(filepath.Join(e.inside, name)) }
+
+func (e evidence) Beside(name string) bool { return exists(filepath.Join(e.beside, name)) }
+
+func (e evidence) CacheTag() bool {
+	tag, _ := readFile(filepath.Join(e.inside, "CACHEDIR.TAG"))
+	return strings.HasPrefix(string(tag), "Signature: 8a477f597d28d172789f06886806bc55")
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// maxLockFile bounds a file that is read whole.
+const maxLockFile = 32 << 20
+
+// readFile does not wait on a pipe, or read a device.
+func readFile(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() || info.Size() > maxLockFile {
+		return nil, fmt.Errorf("%q is not a file of a usual size", path)
+	}
+	return os.ReadFile(path)
+}
+
+// within returns a context that ends after a time, with a cause that names the setting.
+func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, limit, errors.New("it took too long (see warm.timeout)"))
+}
+
+// cause replaces the error of work that was cut off.
+func cause(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
