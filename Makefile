@@ -6,7 +6,7 @@
 # make bench     the benchmarks; TUCK_BENCH_LINUX names a Linux repository for the large ones
 # make soak      all tests, with large counts and fresh seeds
 # make install   the binary, units, man pages and completions, under PREFIX
-# make package   a static binary, a .deb and an .rpm, in dist/
+# make package   a static binary, a .deb, an .rpm and the dev container Feature, in dist/
 
 PREFIX ?= /usr/local
 BIN ?= bin
@@ -78,20 +78,21 @@ lint: golangci-lint
 	golangci-lint run
 
 ROOT = $(DESTDIR)$(PREFIX)
+UNITS = tuck.service tuck.socket tuck@.service tuck@.socket
 
 install: build
 	install -D -m 755 $(BIN)/tuck "$(ROOT)/bin/tuck"
-	install -D -m 644 -t "$(ROOT)/lib/systemd/system" packaging/tuck.service packaging/tuck.socket
-	sed -i 's|/usr/|$(PREFIX)/|' "$(ROOT)"/lib/systemd/system/tuck.service "$(ROOT)"/lib/systemd/system/tuck.socket
+	install -D -m 644 -t "$(ROOT)/lib/systemd/system" $(UNITS:%=packaging/%)
+	sed -i 's|/usr/|$(PREFIX)/|' $(UNITS:%="$(ROOT)"/lib/systemd/system/%)
 	install -D -m 644 -t "$(ROOT)/share/man/man1" $(BIN)/share/man/*.1.gz
 	install -D -m 644 $(BIN)/share/tuck.bash "$(ROOT)/share/bash-completion/completions/tuck"
 	install -D -m 644 $(BIN)/share/tuck.zsh "$(ROOT)/share/zsh/site-functions/_tuck"
 	install -D -m 644 $(BIN)/share/tuck.fish "$(ROOT)/share/fish/vendor_completions.d/tuck.fish"
 	install -D -m 644 -t "$(ROOT)/share/doc/tuck" docs/*.md sidecar/api/openapi.yaml
-	install -D -m 644 -t "$(ROOT)/share/doc/tuck/examples" packaging/tuck.toml packaging/tuck.env
+	install -D -m 644 -t "$(ROOT)/share/doc/tuck/examples" packaging/tuck.toml packaging/tuck.env packaging/kubernetes.yaml
 
 uninstall:
-	cd "$(ROOT)" && rm -rf bin/tuck lib/systemd/system/tuck.service lib/systemd/system/tuck.socket \
+	cd "$(ROOT)" && rm -rf bin/tuck $(UNITS:%=lib/systemd/system/%) \
 		share/man/man1/tuck.1.gz share/man/man1/tuck-*.1.gz share/bash-completion/completions/tuck \
 		share/zsh/site-functions/_tuck share/fish/vendor_completions.d/tuck.fish share/doc/tuck
 
@@ -101,6 +102,7 @@ package: $(DIST)/share nfpm
 		DIST=$(DIST) VERSION=$(VERSION) GOARCH=$$(go env GOARCH) \
 			nfpm package --config packaging/nfpm.yaml --packager $$format --target $(DIST) || exit; \
 	done
+	install -D -t $(DIST)/devcontainer/tuck $(DIST)/tuck packaging/devcontainer/*
 
 clean:
 	rm -rf bin dist

@@ -114,6 +114,11 @@ func TestRepliesHoldAgainstOpenAPI(t *testing.T) {
 	requireMentions(t, c.call("DELETE /v1/holds?name=a%2Fb+c%26d", "", 200), `"holds":[]`)
 	c.call("POST /v1/activity", `{"state":"idle"}`, 200)
 	m.sh(`put more`)
+	requireMentions(t, c.call("GET /v1/snapshots", "", 200), `"complete":true`)
+	requireMentions(t, c.call("GET /v1/snapshot", "", 200), `"repositories":[{`)
+	requireMentions(t, c.call("GET /v1/snapshot?snapshot=none", "", 404), `"code":"unknown_snapshot"`)
+	requireMentions(t, c.call("GET /v1/diff", "", 200), `"path":"more"`)
+	requireMentions(t, c.call("GET /v1/patch", "", 200), "+more")
 	requireMentions(t, c.call("POST /v1/save", "", 200), `"complete":true`)
 	requireMentions(t, c.call("POST /v1/save", "{}", 200), `"unchanged":true`)
 

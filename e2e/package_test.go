@@ -57,6 +57,7 @@ func needImageTools(t *testing.T) {
 // installedFiles are what every way to install gives, under its prefix.
 var installedFiles = []string{
 	"bin/tuck", "lib/systemd/system/tuck.service", "lib/systemd/system/tuck.socket",
+	"lib/systemd/system/tuck@.service", "lib/systemd/system/tuck@.socket",
 	"share/man/man1/tuck.1.gz", "share/man/man1/tuck-restore.1.gz",
 	"share/bash-completion/completions/tuck", "share/fish/vendor_completions.d/tuck.fish",
 	"share/doc/tuck/install.md", "share/doc/tuck/openapi.yaml", "share/doc/tuck/examples/tuck.env",

@@ -27,6 +27,8 @@ contents:
   - { src: "${DIST}/tuck", dst: /usr/bin/tuck, expand: true, file_info: { mode: 0o755 } }
   - { src: packaging/tuck.service, dst: /usr/lib/systemd/system/tuck.service, file_info: &readable { mode: 0o644 } }
   - { src: packaging/tuck.socket, dst: /usr/lib/systemd/system/tuck.socket, file_info: *readable }
+  - { src: packaging/tuck@.service, dst: /usr/lib/systemd/system/tuck@.service, file_info: *readable }
+  - { src: packaging/tuck@.socket, dst: /usr/lib/systemd/system/tuck@.socket, file_info: *readable }
 
   - { dst: /etc/tuck, type: dir }
   - { src: packaging/tuck.toml, dst: /etc/tuck/tuck.toml, type: config|noreplace, file_info: *readable }
@@ -43,3 +45,4 @@ contents:
   - { src: sidecar/api/openapi.yaml, dst: /usr/share/doc/tuck/openapi.yaml, file_info: *readable }
   - { src: packaging/tuck.toml, dst: /usr/share/doc/tuck/examples/tuck.toml, file_info: *readable }
   - { src: packaging/tuck.env, dst: /usr/share/doc/tuck/examples/tuck.env, file_info: *readable }
+  - { src: packaging/kubernetes.yaml, dst: /usr/share/doc/tuck/examples/kubernetes.yaml, file_info: *readable }

@@ -6,5 +6,5 @@ set -e
 if [ -d /run/systemd/system ] && ! systemd-detect-virt --quiet --chroot; then
 	systemctl daemon-reload
 	# On an upgrade. The socket stays open, and an overlay stays mounted.
-	systemctl try-restart --no-block tuck.service
+	systemctl try-restart --no-block tuck.service 'tuck@*.service'
 fi

@@ -20,6 +20,12 @@ func (l *Local) Run(ctx context.Context, options RunOptions) error {
 	return service.Run(ctx, l.settings, service.Options{Boot: options.Service, JSONLog: options.JSONLog})
 }
 
+// Enter is a container's entry point: it runs the sidecar as a child, then the command, and ends the sidecar after it.
+// The command, which may be empty, must be the last of the process's arguments. The process must exit with code.
+func (l *Local) Enter(options RunOptions, command []string) (code int, err error) {
+	return service.Enter(l.settings, service.Options{Boot: options.Service, JSONLog: options.JSONLog}, command)
+}
+
 // RunHelper must be the first call in main. If tuck started this process as one of its helpers, it does that job, and
 // the process must then exit with code.
 func RunHelper() (ran bool, code int) {

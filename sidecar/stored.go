@@ -7,18 +7,23 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
 // List returns the session's snapshots, newest first.
 func (l *Local) List(ctx context.Context) ([]api.Snapshot, error) {
-	return onStore(l, func(o session.Options) ([]api.Snapshot, error) { return session.List(ctx, o) })
+	return orThroughSidecar(ctx, l,
+		func(o session.Options) ([]api.Snapshot, error) { return session.List(ctx, o) },
+		func(sidecar *client.Client) ([]api.Snapshot, error) { return sidecar.List(ctx) })
 }
 
 // Show describes a snapshot. Here and below, an empty id means the newest, and the start of an id will do.
 func (l *Local) Show(ctx context.Context, id string) (api.Shown, error) {
-	return onStore(l, func(o session.Options) (api.Shown, error) { return session.Show(ctx, o, id) })
+	return orThroughSidecar(ctx, l,
+		func(o session.Options) (api.Shown, error) { return session.Show(ctx, o, id) },
+		func(sidecar *client.Client) (api.Shown, error) { return sidecar.Show(ctx, id) })
 }
 
 // Verify proves a way back to a snapshot.
@@ -28,12 +33,21 @@ func (l *Local) Verify(ctx context.Context, id string, rehearse bool) (api.Verif
 
 // Diff compares a snapshot with another or, if to is empty, with the workspace. Patch may be nil.
 func (l *Local) Diff(ctx context.Context, from, to string, patch io.Writer) (api.Diff, error) {
-	if to == "" {
-		if err := access.NeedWorkspace(l.config()); err != nil {
-			return api.Diff{}, err
+	own := func(o session.Options) (api.Diff, error) {
+		if to == "" {
+			if err := access.NeedWorkspace(l.config()); err != nil {
+				return api.Diff{}, err
+			}
 		}
+		return session.Diff(ctx, o, from, to, patch)
 	}
-	return onStore(l, func(o session.Options) (api.Diff, error) { return session.Diff(ctx, o, from, to, patch) })
+	return orThroughSidecar(ctx, l, own, func(sidecar *client.Client) (api.Diff, error) {
+		diff, err := sidecar.Diff(ctx, from, to)
+		if err == nil && patch != nil {
+			err = sidecar.Patch(ctx, diff.From, diff.To, patch)
+		}
+		return diff, err
+	})
 }
 
 // Export writes a snapshot to output: as one Git bundle or, given paths, as those files beneath it.

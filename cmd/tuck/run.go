@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -11,21 +13,37 @@ import (
 func (c *cli) run() *cobra.Command {
 	var overlay, service bool
 	verb := &cobra.Command{
-		Use:   "run",
+		Use:   "run [-- COMMAND [ARGUMENT...]]",
 		Short: "Run the sidecar: watch, checkpoint and decide sleep",
 		Long: `Watch the workspace, save a checkpoint while anything is unsaved, decide when the
 VM may sleep, and answer on the socket. SIGTERM or SIGINT ends it, after a last save.
 
 With --service it first restores the session if this VM has not, waits for a
-workspace that does not exist yet, and refuses the default store.`,
-		Args: noArgs,
+workspace that does not exist yet, and refuses the default store.
+
+Given a command, it is a container's entry point: it starts the command once it is
+ready, passes signals on, makes the last save when that ends, and exits with its code.`,
+		Args: func(verb *cobra.Command, args []string) error {
+			if len(args) > 0 && verb.ArgsLenAtDash() != 0 {
+				return fmt.Errorf("a command goes after \"--\", but %q comes before", args[0])
+			}
+			return nil
+		},
 		PreRun: func(verb *cobra.Command, _ []string) {
 			if verb.Flags().Changed("overlay") {
 				c.flags.Overlay = &overlay
 			}
 		},
-		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
-			return tuck.Run(ctx, sidecar.RunOptions{Service: service, JSONLog: c.json})
+		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, command []string) error {
+			options := sidecar.RunOptions{Service: service, JSONLog: c.json}
+			if len(command) == 0 && os.Getpid() != 1 {
+				return tuck.Run(ctx, options)
+			}
+			code, err := tuck.Enter(options, command)
+			if err == nil && code != 0 {
+				return exitCode(code)
+			}
+			return err
 		}),
 	}
 	verb.Flags().BoolVar(&overlay, "overlay", false, "track changes through a FUSE view of the workspace (TUCK_OVERLAY)")

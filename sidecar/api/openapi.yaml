@@ -90,6 +90,48 @@ paths:
           description: What the wake and the rewinds since have to tell the agent, with their ages as of now.
           content: { application/json: { schema: { $ref: "#/components/schemas/Briefing" } } }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/snapshots:
+    get:
+      operationId: list
+      summary: List the session's snapshots, newest first. The sidecar reads the store, so the client needs no keys.
+      responses:
+        "200":
+          description: The snapshots, with those on side lines.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Snapshot" } } } }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/snapshot:
+    get:
+      operationId: show
+      summary: Describe a snapshot, and all that it left out.
+      parameters:
+        - { name: snapshot, in: query, schema: { type: string }, description: "An id, or the start of one. By default the newest." }
+      responses:
+        "200":
+          description: The snapshot in full.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Shown" } } }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/diff:
+    get:
+      operationId: diff
+      summary: Compare two snapshots, or a snapshot with the workspace.
+      parameters: &compared
+        - { name: from, in: query, schema: { type: string }, description: By default the newest snapshot. }
+        - { name: to, in: query, schema: { type: string }, description: By default the workspace. }
+      responses:
+        "200":
+          description: The paths that differ.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Diff" } } }
+        default: { $ref: "#/components/responses/Failure" }
+  /v1/patch:
+    get:
+      operationId: patch
+      summary: Get the same difference as a Git patch. If that fails midway, the connection is cut.
+      parameters: *compared
+      responses:
+        "200":
+          description: The patch.
+          content: { application/octet-stream: {} }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/events:
     get:
       operationId: events
@@ -202,6 +244,38 @@ components:
         bytes: { type: integer }
         totals: { type: array, items: { $ref: "#/components/schemas/SkipTotal" } }
         entries: { type: array, items: { $ref: "#/components/schemas/Skip" } }
+    Shown:
+      allOf:
+        - $ref: "#/components/schemas/Snapshot"
+        - type: object
+          required: [repositories, skipped]
+          properties:
+            repositories: { type: array, nullable: true, items: { $ref: "#/components/schemas/Repository" } }
+            skipped: { $ref: "#/components/schemas/Skipped" }
+    Repository:
+      type: object
+      required: [path, commit, branch, worktree, remote, prerequisites]
+      properties:
+        path: { $ref: "#/components/schemas/Path" }
+        commit: { type: string }
+        branch: { $ref: "#/components/schemas/Path" }
+        worktree: { type: string, description: The commit that holds the files. }
+        remote: { $ref: "#/components/schemas/Path" }
+        prerequisites: { type: array, nullable: true, items: { type: string } }
+    Diff:
+      type: object
+      required: [from, to, changes]
+      properties:
+        from: { type: string }
+        to: { type: string, description: Empty for the workspace. }
+        changes:
+          type: array
+          items:
+            type: object
+            required: [path, kind]
+            properties:
+              path: { $ref: "#/components/schemas/Path" }
+              kind: { type: string, enum: [added, modified, deleted] }
     SaveRequest:
       type: object
       description: |

@@ -36,6 +36,12 @@ func (l *loader) resolve() error {
 		return err
 	}
 	l.fillDefaults()
+	// A user that the system has no record of has the home that is saved, once that exists.
+	if l.Owner != nil && l.Owner.Home == "" && filepath.IsAbs(l.Home) {
+		if _, err := os.Stat(l.Home); err == nil {
+			l.Owner.Home = filepath.Clean(l.Home)
+		}
+	}
 
 	errs := []error{
 		l.directory("home", &l.Home),

@@ -50,7 +50,7 @@ func nearestKey(unknown string) string {
 	best, least := "", tooFar
 	for _, key := range slices.Sorted(maps.Keys(schema())) {
 		// Doubling lets a key in the same table win a tie.
-		cost := 2 * editDistance(leaf(unknown), leaf(key))
+		cost := 2 * EditDistance(leaf(unknown), leaf(key))
 		if strings.TrimSuffix(unknown, leaf(unknown)) != strings.TrimSuffix(key, leaf(key)) {
 			cost++
 		}
@@ -61,7 +61,8 @@ func nearestKey(unknown string) string {
 	return best
 }
 
-func editDistance(a, b string) int {
+// EditDistance counts the bytes to add, drop or change to make one text of the other.
+func EditDistance(a, b string) int {
 	row := make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j

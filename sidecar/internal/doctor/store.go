@@ -34,7 +34,7 @@ type probe struct {
 
 func checkStore(ctx context.Context, in Inputs) []api.Check {
 	cfg := in.Config
-	p := &probe{prefix: cmp.Or(cfg.Session, "tuck-doctor") + "/" + store.ProbeDir, data: []byte(rand.Text())}
+	p := &probe{prefix: cmp.Or(cfg.Session, store.NoSession) + "/" + store.ProbeDir, data: []byte(rand.Text())}
 	p.key = p.prefix + rand.Text()
 	if err := p.open(ctx, in); err != nil {
 		return skipAfter(storeList.failed(err, storeRemedy), storeWrite, storeRead, storeSwap, storeDelete)

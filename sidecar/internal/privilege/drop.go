@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -67,16 +68,33 @@ func groupsOf(owner *config.Owner) []int {
 	return groups
 }
 
-// setEnvironment lets Git find the owner's settings, and removes the secrets, which the keeper has by now.
+// setEnvironment also removes the secrets, which the keeper has by now.
 func setEnvironment(owner *config.Owner) error {
+	env := environmentOf(owner, os.Environ())
+	os.Clearenv()
 	var errs []error
-	for _, entry := range os.Environ() {
-		name, _, _ := strings.Cut(entry, "=")
-		rootsOwn := strings.HasPrefix(name, "XDG_") && !strings.HasSuffix(name, "_DIRS")
-		if rootsOwn || strings.HasPrefix(name, "AWS_") || name == "CREDENTIALS_DIRECTORY" {
-			errs = append(errs, os.Unsetenv(name))
+	for _, entry := range env {
+		if name, value, _ := strings.Cut(entry, "="); name != "" && !strings.HasPrefix(name, "AWS_") && name != "CREDENTIALS_DIRECTORY" {
+			errs = append(errs, os.Setenv(name, value))
 		}
 	}
-	return errors.Join(append(errs,
-		os.Setenv("HOME", cmp.Or(owner.Home, "/")), os.Setenv("USER", owner.Name), os.Setenv("LOGNAME", owner.Name))...)
+	return errors.Join(errs...)
+}
+
+// environmentOf lets Git find the owner's settings in place of root's.
+func environmentOf(owner *config.Owner, env []string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.HasPrefix(name, "XDG_") && !strings.HasSuffix(name, "_DIRS") || name == "HOME" || name == "USER" || name == "LOGNAME"
+	})
+	return append(env, "HOME="+cmp.Or(owner.Home, "/"), "USER="+owner.Name, "LOGNAME="+owner.Name)
+}
+
+// For returns the ids and the environment with which root starts a program as the owner.
+func For(owner *config.Owner, env []string) (*syscall.Credential, []string) {
+	ids := &syscall.Credential{Uid: uint32(owner.UID), Gid: uint32(owner.GID)}
+	for _, gid := range groupsOf(owner) {
+		ids.Groups = append(ids.Groups, uint32(gid))
+	}
+	return ids, environmentOf(owner, env)
 }

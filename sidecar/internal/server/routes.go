@@ -25,6 +25,10 @@ func (s *Server) table() []route {
 		{http.MethodDelete, "/v1/holds", answer(s.drop)},
 		{http.MethodGet, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.Prompt() })},
 		{http.MethodPost, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.TakePrompt() })},
+		{http.MethodGet, "/v1/snapshots", answer(s.list)},
+		{http.MethodGet, "/v1/snapshot", answer(s.show)},
+		{http.MethodGet, "/v1/diff", answer(s.diff)},
+		{http.MethodGet, "/v1/patch", s.patch},
 		{http.MethodGet, "/v1/events", s.events},
 		{http.MethodGet, "/v1/metrics", s.metrics},
 		{http.MethodGet, "/metrics", s.metrics}, // where scrapers look by default

@@ -35,6 +35,7 @@ var patience = 10 * time.Second
 // Server serves one backend.
 type Server struct {
 	Backend Backend
+	Stored  Stored
 	Metrics http.Handler
 	// UID is the user who is served besides root.
 	UID int

@@ -81,7 +81,7 @@ func statusOf(code api.Code) int {
 		return http.StatusBadRequest
 	case api.CodeForbidden:
 		return http.StatusForbidden
-	case api.CodeUnknownRoute, api.CodeNoPrompt, api.CodeUnknownTurn, api.CodeUnknownSnapshot:
+	case api.CodeUnknownRoute, api.CodeNoPrompt, api.CodeUnknownTurn, api.CodeUnknownSnapshot, api.CodeUnknownSession:
 		return http.StatusNotFound
 	case api.CodeOtherWorkspace, api.CodeFenced, api.CodeRestoreUnfinished, api.CodeAgentBusy:
 		return http.StatusConflict

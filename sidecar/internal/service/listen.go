@@ -16,11 +16,13 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/socket"
 )
 
-func (r *runner) socketPath() string {
-	if r.options.Boot && r.Config.DefaultSocket && r.startedAsRoot {
+func (r *runner) socketPath() string { return socketPath(r.Config, r.options.Boot, r.startedAsRoot) }
+
+func socketPath(cfg *config.Config, boot, startedAsRoot bool) string {
+	if boot && cfg.DefaultSocket && startedAsRoot {
 		return config.ServiceSocket
 	}
-	return r.Config.Socket
+	return cfg.Socket
 }
 
 // refuseSecond keeps a second sidecar from taking the socket of the first, or disturbing its overlay.

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,9 +13,12 @@ import (
 
 // overlayScope takes the overlay's server out of the service: its control group is killed at every restart, and its
 // low priority would slow the agent. The scope stops after the service, and so after the agent.
-var overlayScope = []string{
-	"systemd-run", "--scope", "--quiet", "--collect", "--description=tuck-overlay", "--property=Before=tuck.service",
-	"--nice=0", "--", "ionice", "-c", "0",
+func overlayScope() []string {
+	unit := cmp.Or(os.Getenv("TUCK_UNIT"), "tuck.service")
+	return []string{
+		"systemd-run", "--scope", "--quiet", "--collect", "--description=tuck-overlay", "--property=Before=" + unit,
+		"--nice=0", "--", "ionice", "-c", "0",
+	}
 }
 
 // enterOverlay returns the overlay's feed, or why fsnotify must do. It needs root, and on its way to success it
@@ -34,7 +38,7 @@ func enterOverlay(cfg *config.Config, service bool) (*overlay.Feed, error) {
 			return nil, errors.New("the service has its own mount namespace, as PrivateTmp, ProtectSystem and " +
 				"ProtectHome give it, so the agent would not see the overlay")
 		}
-		options.Launcher = overlayScope
+		options.Launcher = overlayScope()
 	}
 	return overlay.Enter(cfg.Workspace, options)
 }

@@ -23,7 +23,9 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/access"
 	"github.com/tuck/tuck/sidecar/internal/engine"
 	"github.com/tuck/tuck/sidecar/internal/metrics"
+	"github.com/tuck/tuck/sidecar/internal/privilege"
 	"github.com/tuck/tuck/sidecar/internal/server"
+	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // Options says how the sidecar runs.
@@ -59,6 +61,12 @@ func Run(ctx context.Context, settings *access.Settings, options Options) error 
 		defer stop()
 	}
 
+	// The agent may start while the workspace is still awaited, and must not find the keys in this process.
+	if options.Boot && os.Geteuid() != 0 && store.IsS3(settings.Config.Store) {
+		if err := privilege.Seal(); err != nil {
+			return err
+		}
+	}
 	r := &runner{Settings: settings, options: options, log: log, systemd: &systemd{log: log}, startedAsRoot: os.Geteuid() == 0, metrics: metrics.New()}
 	if passed := activation.Files(false); len(passed) > 0 {
 		r.activated = passed[0]
@@ -81,10 +89,17 @@ func Run(ctx context.Context, settings *access.Settings, options Options) error 
 }
 
 func (r *runner) run(ctx context.Context) error {
-	if err := r.prepare(ctx); err != nil {
-		if ctx.Err() != nil {
+	err := r.prepare(ctx)
+	if err != nil && ctx.Err() != nil {
+		if !r.systemd.wasReady.Load() || !access.Exists(r.Config.Workspace) {
 			return nil // stopped with nothing to save yet
 		}
+		// The workspace that was awaited came just before the stop.
+		if err = r.Reload(); err == nil {
+			err = r.Config.NeedSession()
+		}
+	}
+	if err != nil {
 		return err
 	}
 	tracking := r.track()
@@ -155,7 +170,7 @@ func (r *runner) open() (net.Listener, *engine.Engine, error) {
 // serve runs the policy and the socket until ctx ends. It returns an error if it had to stop for another cause.
 func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Engine, tracking tracking) error {
 	b := &backend{Sleeper: e.Sleeper, engine: e, cfg: r.Config, tracking: tracking, progress: &r.progress}
-	socket := &server.Server{Backend: b, Metrics: r.metrics.Handler(b.Status), UID: os.Geteuid(), Log: r.log}
+	socket := &server.Server{Backend: b, Stored: newStored(e.Session), Metrics: r.metrics.Handler(b.Status), UID: os.Geteuid(), Log: r.log}
 	serving, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 

@@ -20,6 +20,8 @@ type systemd struct {
 	log *slog.Logger
 	// health is nil while no loop is running that could hang.
 	health atomic.Pointer[func(context.Context) error]
+	// wasReady means that the agent may have started.
+	wasReady atomic.Bool
 }
 
 func (s *systemd) notify(assignments ...string) {
@@ -35,7 +37,10 @@ func statusAssignment(status string) string {
 
 func (s *systemd) say(status string) { s.notify(statusAssignment(status)) }
 
-func (s *systemd) ready(status string) { s.notify(daemon.SdNotifyReady, statusAssignment(status)) }
+func (s *systemd) ready(status string) {
+	s.wasReady.Store(true)
+	s.notify(daemon.SdNotifyReady, statusAssignment(status))
+}
 
 // stopping asks for the time that the last save may take, whatever the unit allows.
 func (s *systemd) stopping(deadline time.Duration) {

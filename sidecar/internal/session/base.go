@@ -45,7 +45,10 @@ func (s *Session) chooseLine(ctx context.Context, adopt bool) (*snapshot.Line, e
 	if err != nil {
 		return nil, err
 	}
-	return line, s.findLast(ctx, line)
+	if err := s.findLast(ctx, line); err != nil {
+		return nil, err
+	}
+	return line, s.refuseClear(ctx, line)
 }
 
 func (s *Session) findLast(ctx context.Context, line *snapshot.Line) error {

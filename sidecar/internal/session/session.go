@@ -43,6 +43,8 @@ type Options struct {
 	Rules                          *exclude.Rules
 	MaxFile, MaxTotal, MaxOptional int64
 	SelfContained                  bool
+	// AllowClear lets a save with no identity add to an encrypted session.
+	AllowClear bool
 	// Keep is how many snapshots are retained, besides those of the last Turns turns.
 	Keep, Turns int
 }
@@ -253,6 +255,9 @@ func (s *Session) Close() (err error) {
 	}
 	return err
 }
+
+// Options returns what the session was opened with.
+func (s *Session) Options() Options { return s.options }
 
 // State returns the database of what cannot be rebuilt. The keys that start with "session/" are taken.
 func (s *Session) State() *journal.State { return s.state }

@@ -11,9 +11,6 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// probeDir is where `tuck doctor` tries the store.
-const probeDir = "doctor/"
-
 // Collect deletes what the line does not need and that was written before a time, and adds it to the report. It first
 // rewrites the head as it is, so that a save whose upload it takes fails its own swap and starts again.
 func (l *Line) Collect(ctx context.Context, before time.Time, report *api.Collected) error {
@@ -21,7 +18,7 @@ func (l *Line) Collect(ctx context.Context, before time.Time, report *api.Collec
 	for try := 1; ; try++ {
 		names := l.litter()
 		for name := range l.objects {
-			if strings.HasPrefix(name, probeDir) {
+			if strings.HasPrefix(name, store.ProbeDir) {
 				names = append(names, name)
 			}
 		}

@@ -20,6 +20,14 @@ const cleanupTime = 3 * time.Second
 // Swap replaces the head, if it is still as the last Refresh or Swap left it. Otherwise the error is
 // [store.ErrConflict]. No error proves that the head was not written.
 func (l *Line) Swap(ctx context.Context, head Head) error {
+	creates := l.version == ""
+	if err := l.swap(ctx, head); err != nil || !creates && !store.Revives(l.store) {
+		return err
+	}
+	return l.outliveRemoval(ctx)
+}
+
+func (l *Line) swap(ctx context.Context, head Head) error {
 	head.Nonce = NewID()
 	data, err := wrap(head)
 	if err != nil {
@@ -92,12 +100,12 @@ func (l *Line) landed(ctx context.Context, id string, swapErr error) bool {
 	if l.Refresh(brief) != nil {
 		return false
 	}
-	if _, listed := l.Head.Find(id); listed && !l.Rebuilt {
+	if entry, listed := l.Head.Find(id); listed && !l.Rebuilt && l.holds(entry) {
 		l.objects = l.needed() // this listing came after the swap, so nothing may be pruned on its word
 		return true
 	}
 	// A request that merely timed out may still be on its way.
-	if errors.Is(swapErr, store.ErrConflict) || api.CodeOf(swapErr) == api.CodeStoreDenied {
+	if code := api.CodeOf(swapErr); errors.Is(swapErr, store.ErrConflict) || code == api.CodeStoreDenied || code == api.CodeStoreUnsupported {
 		l.withdraw(ctx, id)
 	}
 	return false

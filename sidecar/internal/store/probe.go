@@ -17,8 +17,11 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// ProbeDir is where a store is tried out, beneath a session's prefix.
-const ProbeDir = "doctor/"
+// A store is tried out in ProbeDir, beneath a session's name or, where there is none, beneath NoSession.
+const (
+	ProbeDir  = "doctor/"
+	NoSession = "tuck-doctor"
+)
 
 // errUnconditional is the cause of every failure with the code [api.CodeStoreUnsupported].
 var errUnconditional = errors.New("the server does not honour conditional writes")

@@ -1,0 +1,39 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// AsOwnerOf lets root work on a part of a directory store that is another user's, with no more than that user's rights:
+// what it writes stays theirs, and a link that they plant leads nowhere that they could not go. Work must start no
+// goroutine. For any other store or user, it is just called.
+func AsOwnerOf(s Store, dir string, work func() error) (err error) {
+	d, local := s.(*directory)
+	var stat unix.Stat_t
+	if !local || os.Geteuid() != 0 || unix.Lstat(d.path(dir), &stat) != nil || stat.Uid == 0 {
+		return work()
+	}
+	// These ids belong to the thread, which ends with this goroutine since it is never unlocked.
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := errors.Join(unix.Setgroups(nil), unix.Setfsgid(int(stat.Gid)), unix.Setfsuid(int(stat.Uid)))
+		if err == nil {
+			err = work()
+		}
+		done <- err
+	}()
+	return <-done
+}
+
+// Tidy removes a directory that has no object left, which its owner may not be allowed to do. A bucket has none.
+func Tidy(s Store, dir string) {
+	if d, local := s.(*directory); local {
+		_ = syscall.Rmdir(d.path(dir)) // it fails if there is anything in it
+	}
+}
