@@ -48,9 +48,15 @@ func (l *Local) Wire(name string, o WireOptions) (api.Wired, error) {
 	wired := api.Wired{Agent: name, File: api.Path(file)}
 	if o.Remove {
 		wired.Changed, err = a.Uninstall(file)
-		return wired, err
+	} else {
+		wired.Changed, err = a.Install(file, tuck)
 	}
-	if wired.Changed, err = a.Install(file, tuck); err != nil {
+	if err == nil && o.System {
+		var listed bool
+		listed, err = a.ListPlugin(machine, !o.Remove)
+		wired.Changed = wired.Changed || listed
+	}
+	if err != nil || o.Remove {
 		return wired, err
 	}
 	if wiring := a.Wiring(machine); wiring.Problem != "" {

@@ -42,6 +42,8 @@ type Agent struct {
 	userFile, systemFile string
 	// plugin means that the file is a program of tuck's own, and not the agent's settings.
 	plugin bool
+	// pluginList is the machine's settings file that must name the plugin. A user's plugins are found by their place.
+	pluginList string
 }
 
 var agents = []Agent{
@@ -67,9 +69,9 @@ var agents = []Agent{
 		},
 	},
 	{
-		Name: "opencode", dir: ".config", variable: "XDG_CONFIG_HOME", rest: "opencode", userFile: "plugins/tuck.js", systemFile: "/etc/opencode/plugins/tuck.js",
+		Name: "opencode", dir: ".config", variable: "XDG_CONFIG_HOME", rest: "opencode", userFile: "plugins/tuck.js", systemFile: "/etc/opencode/tuck.js",
 		events: []event{{"chat.message", turnStarts}, {"tool.execute.before", working}, {"session.idle", turnEnds}},
-		plugin: true,
+		plugin: true, pluginList: "/etc/opencode/opencode.json",
 	},
 }
 

@@ -51,6 +51,16 @@ func (a Agent) Uninstall(file string) (changed bool, err error) {
 	})
 }
 
+// ListPlugin adds the machine's plugin to the machine's settings, or takes it out, if the agent needs that.
+func (a Agent) ListPlugin(m Machine, listed bool) (changed bool, err error) {
+	if a.pluginList == "" {
+		return false, nil
+	}
+	return rewrite(filepath.Join(m.Root, a.pluginList), func(old []byte) ([]byte, error) {
+		return withPlugin(old, "file://"+a.systemFile, listed)
+	})
+}
+
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
 func shellLine(argv []string) string {

@@ -60,6 +60,23 @@ func TestAnInstallKeepsWhatIsThereAndCanBeRepeatedOrUndone(t *testing.T) {
 	}
 }
 
+func TestTheMachinesPluginIsListedBesideOthers(t *testing.T) {
+	for _, before := range []string{"", `{"model":"m"}`, `{"plugin":["other"]}`} {
+		m, opencode := newMachine(t), agents[3]
+		file := filepath.Join(m.Root, opencode.pluginList)
+		put(t, file, before)
+		for step, listed := range []bool{true, true, false, false} {
+			changed, err := opencode.ListPlugin(m, listed)
+			if err != nil || changed != (step%2 == 0) || listed != strings.Contains(content(file), `"file:///etc/opencode/tuck.js"`) {
+				t.Errorf("step %d on %s: changed %v to %s: %v", step, before, changed, content(file), err)
+			}
+		}
+		if content(file) != before {
+			t.Errorf("%s was undone to %s", before, content(file))
+		}
+	}
+}
+
 func TestAFileThatCannotBeUnderstoodIsLeftAlone(t *testing.T) {
 	for _, a := range agents {
 		for _, text := range []string{`{"hooks": `, `[]`, `{"hooks": []}`, `{"hooks": {"SessionEnd": "x"}}`} {

@@ -206,3 +206,28 @@ func (a Agent) prune(v *hujson.Value, depth int) (emptied bool) {
 	}
 	return false
 }
+
+// withPlugin returns opencode's settings with a plugin in their list, or without it.
+func withPlugin(data []byte, url string, listed bool) ([]byte, error) {
+	s, err := parseSettings(data)
+	isIt := func(v hujson.Value) bool { return text(&v) == url }
+	if err != nil || slices.ContainsFunc(elements(&s.top, "/plugin"), isIt) == listed {
+		return data, err
+	}
+	top, err := as[hujson.Object](&s.top, "the whole")
+	if err != nil {
+		return nil, err
+	}
+	plugins, err := as[hujson.Array](member(top, "plugin", 1), "plugin")
+	if err != nil {
+		return nil, err
+	}
+	if plugins.Elements = slices.DeleteFunc(plugins.Elements, isIt); listed {
+		plugins.Elements = append(plugins.Elements, hujson.Value{Value: hujson.String(url)})
+	}
+	top.Members = slices.DeleteFunc(top.Members, func(m hujson.ObjectMember) bool { return text(&m.Name) == "plugin" && len(plugins.Elements) == 0 })
+	if len(top.Members) == 0 {
+		return nil, nil
+	}
+	return s.pack(), nil
+}
