@@ -76,13 +76,27 @@ func (f Dropped) apply(m *move) {
 	}
 }
 
-// Wrote is a write in the workspace.
-type Wrote struct{}
+// Wrote is a change to the content of the workspace. Once a runtime has reported, only one to the work is activity.
+type Wrote struct {
+	// Work means that tracked files or Git state changed.
+	Work bool
+	// Ago is how long before now it happened. It may be found out late.
+	Ago time.Duration
+}
 
-func (Wrote) apply(m *move) {
-	if !m.Reported {
-		m.activity("the workspace was written to")
+func (f Wrote) apply(m *move) {
+	if m.Reported && !f.Work {
+		return
 	}
+	at, last, what := m.now-max(0, f.Ago), m.LastActive, "the workspace was written to"
+	if m.Phase == Active && at < last {
+		return
+	}
+	if f.Work {
+		what = "tracked files or Git state changed"
+	}
+	m.activity(what)
+	m.LastActive = max(at, last)
 }
 
 // Voided means that the evidence no longer holds, as after a change to a tracked file. It counts as activity.

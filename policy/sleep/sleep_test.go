@@ -35,7 +35,7 @@ func anyFact(t *rapid.T, s State) Fact {
 	if rapid.IntRange(0, 9).Draw(t, "activity") == 9 {
 		return rapid.SampledFrom([]Fact{
 			TurnBegan{}, TurnEnded{}, TurnBegan{"b"}, TurnEnded{"b"},
-			Held{"h", time.Minute}, Dropped{"h"}, Wrote{}, Voided{}, Asked{Retry: true}, Stuck{cause},
+			Held{"h", time.Minute}, Dropped{"h"}, Wrote{}, Wrote{Work: true, Ago: time.Hour}, Voided{}, Asked{Retry: true}, Stuck{cause},
 		}).Draw(t, "fact")
 	}
 	return rapid.SampledFrom([]Fact{
@@ -124,7 +124,7 @@ func resetsBudget(fact Fact, before, after State) bool {
 		_, open := before.TurnOf(f.Agent)
 		return open
 	case Wrote:
-		return !before.Reported
+		return f.Work || !before.Reported
 	case TurnBegan, Held, Voided:
 		return true
 	}

@@ -15,7 +15,6 @@ func (s *Sleeper) decide(ctx context.Context) {
 	defer tasks.Wait()
 	step, stop := -1, context.CancelFunc(func() {})
 	for ctx.Err() == nil {
-		s.witness.noteWrites()
 		s.apply(sleep.Tick{})
 		s.mu.Lock()
 		r, pulse := s.record, s.pulse
@@ -46,14 +45,17 @@ func (s *Sleeper) start(ctx context.Context, tasks *sync.WaitGroup, r record) co
 		switch r.Policy.Task() {
 		case sleep.Wait:
 		case sleep.Try:
-			err = s.prover.try(ctx, r.Policy)
+			s.witness.look(ctx) // the VM may only have seemed idle
+			if s.policy().Step == r.Policy.Step {
+				err = s.prover.try(ctx, r.Policy)
+			}
 		case sleep.FindPoint:
 			err = s.prover.fallBack(ctx, r.Policy)
 		case sleep.Record:
 			err = s.notary.release(ctx, r)
 		}
 		if err != nil && ctx.Err() == nil {
-			s.witness.noteWrites() // a failure while the workspace is in use costs no attempt
+			s.witness.look(ctx) // a failure while the workspace is in use costs no attempt
 			s.apply(sleep.Failed{Step: r.Policy.Step, Cause: causeOf(err)})
 		}
 	})

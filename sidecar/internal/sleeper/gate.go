@@ -63,7 +63,6 @@ func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (o session.Sa
 // Expect is called before a save, and returns the function to call with its snapshot.
 func (g *Gate) Expect() (follow func(context.Context, session.Saved) error) {
 	before := g.policy()
-	g.witness.noteWrites()
 	return func(ctx context.Context, saved session.Saved) error { return g.follow(ctx, before, saved) }
 }
 
@@ -78,6 +77,9 @@ func (g *Gate) Conclude(ctx context.Context) {
 // follow draws the policy's conclusions from a save outside a try. It fails if the snapshot does not verify,
 // or leaves a block in place, so that checkpoints back off.
 func (g *Gate) follow(ctx context.Context, before sleep.State, saved session.Saved) error {
+	if before.Phase != sleep.Active {
+		g.witness.look(ctx) // activity goes before any conclusion
+	}
 	switch {
 	case saved.Side:
 	case before.Phase == sleep.Released:

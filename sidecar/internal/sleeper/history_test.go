@@ -143,7 +143,8 @@ func playHistory(t *rapid.T) {
 	}
 	write := func(change func(*disk), tracked bool) {
 		w.write(func(d *disk) {
-			if change(d); !j.reported {
+			work := d.work()
+			if change(d); !j.reported || d.work() != work {
 				j.spent = 0
 			} else if tracked && len(j.verified) > 0 {
 				j.spent = 0 // it voids the evidence
@@ -169,6 +170,9 @@ func playHistory(t *rapid.T) {
 		"activity": func(t *rapid.T) { j.playActivity(t, waits) },
 		"sleep": func(t *rapid.T) {
 			r := rapid.SampledFrom([]api.SleepRequest{{}, {}, {}, {Retry: true}, {AcceptPartial: true}}).Draw(t, "request")
+			if w.Status().State != api.StateActive {
+				w.pass(2 * rewriteTime) // or else the request waits for the witness, and later actions overtake it
+			}
 			w.do(func() {
 				if j.accepted = j.accepted || r.AcceptPartial; r.Retry {
 					j.spent = 0

@@ -48,6 +48,11 @@ func (p *process) Work(context.Context) (work string, _ error) {
 	return work, nil
 }
 
+func (p *process) Contents(context.Context) (contents string, _ error) {
+	p.w.do(func() { contents = fmt.Sprint(p.w.disk) })
+	return contents, nil
+}
+
 func (p *process) Save(ctx context.Context, o session.SaveOptions) (session.Saved, error) {
 	w := p.w
 	var next *stored

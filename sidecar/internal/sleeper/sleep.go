@@ -14,7 +14,7 @@ func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, e
 	if err := s.disk.Healthy(ctx); err != nil {
 		return api.Decided{}, err
 	}
-	s.witness.noteWrites()
+	s.witness.overlook(ctx)
 	if s.policy().Release.Fallback {
 		s.witness.checkRelease(ctx) // any other release is proved again from the start
 	}

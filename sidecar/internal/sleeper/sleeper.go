@@ -65,7 +65,7 @@ func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
 
 func assemble(l *ledger, sess workspace, saver saver) *Sleeper {
 	s := &Sleeper{ledger: l, disk: sess, ping: make(chan struct{})}
-	s.witness = &witness{ledger: l, disk: sess}
+	s.witness = &witness{ledger: l, disk: sess, looking: make(chan struct{}, 1)}
 	s.prover = &prover{ledger: l, witness: s.witness, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
 	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: make(chan struct{}, 1)}
 	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}

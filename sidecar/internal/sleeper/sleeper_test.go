@@ -137,6 +137,52 @@ func TestWritesCountOnlyUntilARuntimeReports(t *testing.T) {
 	})
 }
 
+func TestAPersonsEditsKeepTheVMAwakeAfterARuntimeHasReported(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		w.report(api.ActivityIdle)
+		for range 5 {
+			w.pass(14 * time.Minute)
+			w.write(edit)
+			w.pass(10 * time.Second)
+			w.write(edit) // too soon for a look of its own
+		}
+		w.pass(15*time.Minute - 2*time.Second)
+		w.requireHeard("")
+		w.pass(2 * time.Second)
+		w.requireHeard("release")
+	})
+}
+
+func TestWritesThatChangeNothingAreNoActivity(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		w.write(edit)
+		for range 40 {
+			w.pass(time.Minute)
+			var content disk
+			w.write(func(d *disk) { content, *d = *d, disk{} }) // emptied, and at once filled again
+			w.write(func(d *disk) { *d = content })
+		}
+		w.requireHeard("release")
+	})
+}
+
+func TestAgentsAreKeptApart(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		for _, r := range []api.ActivityReport{{State: api.ActivityBusy, Agent: "a"}, {State: api.ActivityBusy, Agent: "b"}, {State: api.ActivityIdle, Agent: "b"}} {
+			if err := w.Report(r); err != nil {
+				t.Fatal(err)
+			}
+		}
+		w.restart()
+		w.sleep(api.DecisionBusy, api.SleepRequest{})
+		w.pass(2 * time.Hour)
+		if open, lapsed := w.InTurn("a"); !open || !lapsed || len(w.BusyAgents()) > 0 {
+			t.Fatalf("open %v, lapsed %v, busy %q", open, lapsed, w.BusyAgents())
+		}
+		w.sleep(api.DecisionSleep, api.SleepRequest{})
+	})
+}
+
 func TestBusyAndHoldsLapse(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.report(api.ActivityBusy)

@@ -15,49 +15,140 @@ type watched interface {
 	// Healthy is also a barrier: once it returns, Status covers every earlier write.
 	Healthy(ctx context.Context) error
 	Work(ctx context.Context) (string, error)
+	Contents(ctx context.Context) (string, error)
 	SetTranscript(location string)
 }
 
 // witness tells the policy what happens on the disk, and ends the evidence that no longer holds.
+//
+// A write only makes it look. What counts is whether content differs from the last look, so a fetch that brings nothing,
+// or a file that is written again as it was, is no activity.
 type witness struct {
 	*ledger
 	disk watched
-	// lastWrite is under the ledger's lock.
-	lastWrite time.Time
+	// looking is held during a look. It is a channel so that a wait can be cancelled.
+	looking chan struct{}
+	// last is under the ledger's lock.
+	last sight
 }
 
-// settle is the least time between two looks at a workspace that keeps changing.
-const settle = 200 * time.Millisecond
+// sight is what a look found. A fingerprint is empty if it was not taken, or could not be.
+type sight struct {
+	// write is the last write that it covers.
+	write time.Time
+	// work covers tracked files and Git state, and contents all the workspace's saved files.
+	work, contents string
+	taken          bool
+}
+
+const (
+	// settle is the least time between two looks at a workspace that keeps changing.
+	settle = 200 * time.Millisecond
+	// rewriteTime is how long a program may take from emptying a file to filling it again.
+	rewriteTime = 50 * time.Millisecond
+	// lookShare is how many times longer than a look took the next one waits.
+	lookShare = 20
+	// idleShare spaces the looks while no release is near. One always comes before a final save.
+	idleShare = 16
+)
 
 // watch tells the policy and the other loops of changes on the disk.
 func (w *witness) watch(ctx context.Context) {
+	var looked time.Time
+	var rest time.Duration
 	for ctx.Err() == nil {
-		w.noteWrites()
 		w.set(func() {}) // something may be unsaved now
 		w.checkRelease(ctx)
+		wait := rest
+		if w.policy().Phase == sleep.Active {
+			wait = max(rest, min(w.rules.IdleAfter/idleShare, time.Minute))
+		}
+		var due <-chan time.Time
+		switch wait -= time.Since(looked); {
+		case !w.behind():
+		case wait > 0 && !looked.IsZero():
+			due = time.After(wait)
+		default:
+			looked = time.Now()
+			w.look(ctx)
+			rest = lookShare * time.Since(looked)
+		}
 		pause(ctx, settle)
 		select {
 		case <-w.disk.Changed():
+		case <-due:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// noteWrites passes on the writes that the watcher has seen since the last call.
-func (w *witness) noteWrites() {
+// behind reports whether a look is needed.
+func (w *witness) behind() bool {
+	return w.check(func() bool { return !w.last.taken || !w.disk.Status().LastWrite.Equal(w.last.write) })
+}
+
+// look passes on what has changed since the last one. A disk that cannot be read counts as written to.
+func (w *witness) look(ctx context.Context) {
+	select {
+	case w.looking <- struct{}{}:
+		defer func() { <-w.looking }()
+	case <-ctx.Done():
+		return
+	}
+	if !w.behind() {
+		return
+	}
+	var now sight
+	w.patiently(ctx, func() (same bool) {
+		now = sight{write: w.disk.Status().LastWrite, taken: true}
+		now.work, _ = w.disk.Work(ctx) // a save reports the cause
+		if !w.policy().Reported {
+			now.contents, _ = w.disk.Contents(ctx)
+		}
+		return w.check(func() bool {
+			return !w.last.taken || now.work == w.last.work && (now.contents == "" || now.contents == w.last.contents)
+		})
+	})
+	if ctx.Err() != nil {
+		return
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	at := w.disk.Status().LastWrite
-	if at.Equal(w.lastWrite) {
+	was := w.last
+	if now.write.Before(was.write) { // overlook has come between
 		return
 	}
-	w.lastWrite = at
-	if w.record.Policy.Phase != sleep.Active {
-		_ = w.updateLocked(func(c *change) { c.apply(sleep.Wrote{}) })
-		return
+	w.last = now
+	fact := sleep.Wrote{Work: was.work != "" && now.work != "" && now.work != was.work, Ago: time.Since(now.write)}
+	switch {
+	case now.write.Equal(was.write), !fact.Work && now.contents != "" && now.contents == was.contents:
+	case w.record.Policy.Phase != sleep.Active:
+		_ = w.updateLocked(func(c *change) { c.apply(fact) })
+	default:
+		// This only moves the wait for idleness, which a restart begins again, so it is worth no write to the disk.
+		w.record.Policy, _ = sleep.Next(w.rules, w.record.Policy, w.clock.now(), fact)
 	}
-	// This only moves the wait for idleness, which a restart begins again, so it is worth no write to the disk.
-	w.record.Policy, _ = sleep.Next(w.rules, w.record.Policy, w.clock.now(), sleep.Wrote{})
+}
+
+// patiently compares again if a difference may be only a file that is halfway through being written.
+func (w *witness) patiently(ctx context.Context, compare func() (same bool)) {
+	if !compare() && time.Since(w.disk.Status().LastWrite) < rewriteTime {
+		pause(ctx, rewriteTime)
+		compare()
+	}
+}
+
+// overlook makes sure that no later look takes the writes so far for new ones, even if the disk does not answer now.
+func (w *witness) overlook(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	active := w.policy().Phase == sleep.Active
+	if !active { // they may end a block or a release
+		w.look(ctx)
+	}
+	if active && w.behind() || ctx.Err() != nil {
+		w.set(func() { w.last = sight{write: w.disk.Status().LastWrite} })
+	}
 }
 
 // checkRelease withdraws the release that stands, if any, unless the work is still what it was.
@@ -69,11 +160,15 @@ func (w *witness) checkRelease(ctx context.Context) {
 
 // stillHolds reports whether evidence is still good, and tells the policy if it is not.
 func (w *witness) stillHolds(ctx context.Context, step int, e sleep.Evidence) bool {
-	work := w.work(ctx)
+	var work string
+	w.patiently(ctx, func() bool {
+		work = w.work(ctx)
+		return work == e.Work
+	})
 	if ctx.Err() != nil {
 		return false
 	}
-	w.noteWrites()
+	w.look(ctx)
 	if work != e.Work {
 		w.void(step, workChanged)
 	}
