@@ -41,8 +41,9 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 // saveRequest insists on the settings that the caller chose. Those of the system's config file are not among them: the
 // service may override them from an environment that the caller cannot read.
 func (l *Local) saveRequest(adopt bool) api.SaveRequest {
-	ownFile := l.config().File != "" && l.config().File != config.SystemFile
-	chosen := func(flag, variable string) bool { return flag != "" || os.Getenv(variable) != "" || ownFile }
+	chosen := func(flag, variable string) bool {
+		return flag != "" || os.Getenv(variable) != "" || l.config().NamedFile
+	}
 	request := api.SaveRequest{Adopt: adopt, Workspace: api.Path(l.config().Workspace)}
 	if chosen(l.settings.Flags.Home, "TUCK_HOME") {
 		request.Home = api.Path(l.config().Home)

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// SystemFile is the config file that is read, if it exists, when no other is named.
-	SystemFile = "/etc/tuck/tuck.toml"
+	// systemFile is the config file that is read, if it exists, when no other is named.
+	systemFile = "/etc/tuck/tuck.toml"
 	// ServiceSocket is where the packaged service listens.
 	ServiceSocket = "/run/tuck/tuck.sock"
 )
@@ -49,6 +49,8 @@ type Config struct {
 
 	// File is the config file that was read, if any.
 	File string `toml:"-"`
+	// NamedFile says that a flag or a variable chose it.
+	NamedFile bool `toml:"-"`
 	// Owner is nil unless root is acting for another user.
 	Owner *Owner `toml:"-"`
 	// DefaultStore, DefaultSession and DefaultSocket say that nothing named the setting.

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -19,8 +20,20 @@ import (
 
 const maxFileSize = 1 << 20
 
-func (l *loader) readFile(named string) error {
-	path, err := filepath.Abs(cmp.Or(named, SystemFile))
+// instanceSocket is where tuck@NAME.service listens.
+var instanceSocket = regexp.MustCompile(`^/run/tuck/([^/]+)/tuck\.sock$`)
+
+// defaultFile keeps the client of one workspace's service from taking the settings of tuck.service for its own.
+func defaultFile(socket string) string {
+	if match := instanceSocket.FindStringSubmatch(filepath.Clean(socket)); match != nil {
+		return filepath.Join(filepath.Dir(systemFile), match[1], filepath.Base(systemFile))
+	}
+	return systemFile
+}
+
+func (l *loader) readFile(named, socket string) error {
+	l.NamedFile = named != ""
+	path, err := filepath.Abs(cmp.Or(named, defaultFile(socket)))
 	if err != nil {
 		return api.Errorf(api.CodeConfig, "find the config file: %w", err)
 	}

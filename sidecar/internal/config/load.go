@@ -32,7 +32,7 @@ type loader struct {
 // needs neither: see [Config.NeedSession] and [Config.NeedWorkspace].
 func Load(flags Flags) (*Config, error) {
 	l := &loader{Config: defaults(), overridden: map[string]string{}}
-	if err := l.readFile(cmp.Or(flags.Config, os.Getenv("TUCK_CONFIG"))); err != nil {
+	if err := l.readFile(cmp.Or(flags.Config, os.Getenv("TUCK_CONFIG")), cmp.Or(flags.Socket, os.Getenv("TUCK_SOCKET"))); err != nil {
 		return nil, err
 	}
 	if err := l.override(flags); err != nil {

@@ -28,14 +28,25 @@ func parsePackaged(t *testing.T, text string) *Config {
 		t.Fatal(err)
 	}
 	l := &loader{Config: defaults()}
-	if err := l.readFile(path); err != nil {
+	if err := l.readFile(path, ""); err != nil {
 		t.Fatal(err)
 	}
 	if err := l.validate(); err != nil {
 		t.Fatal(err)
 	}
-	l.File = ""
+	l.File, l.NamedFile = "", false
 	return l.Config
+}
+
+func TestAnInstancesSocketLeadsToItsOwnSettings(t *testing.T) {
+	inUnit := func(variable string) string {
+		value := regexp.MustCompile(variable + `=(\S+)`).FindStringSubmatch(packagedFile(t, "tuck@.service"))[1]
+		return strings.ReplaceAll(value, "%i", "blue")
+	}
+	equal(t, defaultFile(inUnit("TUCK_SOCKET")), inUnit("TUCK_CONFIG"))
+	for _, socket := range []string{"", ServiceSocket, "/run/tuck/../tuck.sock", "/srv/run/tuck/blue/tuck.sock"} {
+		equal(t, defaultFile(socket), systemFile)
+	}
 }
 
 func TestPackagedConfigShowsTheDefaults(t *testing.T) {
