@@ -65,7 +65,7 @@ spec:
   volumes:
     - name: data
       emptyDir: {}
-    # Only tuck's container mounts this token, so the agent cannot get the store's keys.
+    # Only tuck's container mounts this token.
     - name: identity
       projected:
         sources:
