@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -106,59 +105,6 @@ func (s *Scratch) contact(remote Remote, args ...string) command {
 	c := s.git(args...)
 	c.settings = append(slices.Clone(s.access), Setting{"remote.origin.url", remote.URL})
 	return c
-}
-
-// Advertised is what a remote holds for good.
-type Advertised struct {
-	// Branch is the default branch, and Tip its commit. An empty repository has neither.
-	Branch string
-	Tip    ID
-	// Tags maps each tag's ref to its value.
-	Tags map[string]ID
-	// Branches maps each branch's ref to its commit.
-	Branches map[string]ID
-}
-
-// IDs returns the values of all the branches and tags.
-func (a *Advertised) IDs() []ID {
-	return Distinct([]ID{a.Tip}, slices.Collect(maps.Values(a.Tags)), slices.Collect(maps.Values(a.Branches)))
-}
-
-// Ask asks the remote what it holds.
-func (s *Scratch) Ask(ctx context.Context, remote Remote) (*Advertised, error) {
-	if err := CheckURL(remote.URL); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, askTimeout, errSilent)
-	defer cancel()
-	out, err := s.contact(remote, "ls-remote", "--symref", "origin", "HEAD", "refs/tags/*", "refs/heads/*").output(ctx)
-	if err != nil {
-		return nil, err
-	}
-	a := &Advertised{Tags: map[string]ID{}, Branches: map[string]ID{}}
-	for _, line := range records(out, "\n") {
-		value, name, _ := strings.Cut(line, "\t")
-		target, symbolic := strings.CutPrefix(value, "ref: ")
-		id, _ := ParseID(value)
-		switch {
-		case symbolic && name == "HEAD":
-			a.Branch = target
-		case len(id) != s.Format.Size() || strings.HasSuffix(name, "^{}"):
-		case name == "HEAD":
-			a.Tip = id
-		case strings.HasPrefix(name, "refs/tags/"):
-			a.Tags[name] = id
-		case strings.HasPrefix(name, "refs/heads/"):
-			a.Branches[name] = id
-		}
-	}
-	// A bare repository's HEAD often names a branch that was never pushed.
-	for _, usual := range []string{"refs/heads/main", "refs/heads/master"} {
-		if a.Tip == "" && a.Branches[usual] != "" {
-			a.Branch, a.Tip = usual, a.Branches[usual]
-		}
-	}
-	return a, nil
 }
 
 // Fetch brings objects by ID, with depth commits of history, or all of it if depth is 0.
