@@ -81,7 +81,7 @@ type Decided struct {
 	Awake []string `json:"awake,omitempty"`
 	// Release is the event to hand to the restore.
 	Release *Event `json:"release,omitempty"`
-	// Warnings say what the hook has not accepted.
+	// Warnings say what the hook has not accepted, and which caches were not kept.
 	Warnings []string `json:"warnings,omitempty"`
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
 // Options describes a session. Paths are absolute.
@@ -47,6 +48,7 @@ type Options struct {
 	AllowClear bool
 	// Keep is how many snapshots are retained, besides those of the last Turns turns.
 	Keep, Turns int
+	Warm        warm.Settings
 }
 
 func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }
@@ -104,6 +106,8 @@ type Session struct {
 	tracker *tracker
 	// trim returns memory to the system once the work has stopped, since a sidecar may then idle for hours.
 	trim *time.Timer
+	// keeper works outside the turn, for one caller at a time.
+	keeper warm.Keeper
 
 	// turn is held by whoever uses what follows. It is a channel, so that waiting for it can be given up.
 	turn  chan struct{}

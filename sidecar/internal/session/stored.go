@@ -146,5 +146,5 @@ func GC(ctx context.Context, o Options, olderThan time.Duration, dryRun bool) (a
 			return collected, explain(err)
 		}
 	}
-	return collected, nil
+	return collected, explain(o.machine().Collect(ctx, before, &collected))
 }

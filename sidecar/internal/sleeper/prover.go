@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/policy/sleep"
@@ -30,6 +31,7 @@ type snapshots interface {
 type prover struct {
 	*ledger
 	witness   *witness
+	porter    *porter
 	saver     saver
 	snapshots snapshots
 	// stopCheckpoint ends the checkpoint in flight. It is under the ledger's lock.
@@ -38,6 +40,7 @@ type prover struct {
 
 // try makes the final save.
 func (v *prover) try(ctx context.Context, p sleep.State) error {
+	began := time.Now()
 	saved, err := v.saveFinal(ctx)
 	if err != nil {
 		return err
@@ -48,6 +51,7 @@ func (v *prover) try(ctx context.Context, p sleep.State) error {
 	if _, err := v.verify(ctx, saved.ID); err != nil {
 		return err
 	}
+	v.porter.beforeRelease(ctx, saved.ID, began, p.WindowEnd)
 	v.proveComplete(p, saved)
 	return nil
 }
@@ -111,6 +115,7 @@ func (v *prover) fallBack(ctx context.Context, p sleep.State) error {
 func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 	saving, cancel := context.WithTimeout(ctx, v.rules.Verify/2)
 	defer cancel()
+	began := time.Now()
 	saved, err := v.saveFinal(saving)
 	if err != nil {
 		return err
@@ -119,6 +124,7 @@ func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 	if err != nil {
 		return err
 	}
+	v.porter.beforeRelease(ctx, saved.ID, began, p.PhaseEnd)
 	if saved.Complete {
 		v.proveComplete(p, saved)
 	} else {

@@ -35,7 +35,12 @@ func (w *world) find(id string) *stored {
 }
 
 func (p *process) Status() (status session.Status) {
-	p.w.do(func() { status = session.Status{NeedsCheckpoint: !p.w.upToDate(), LastWrite: p.w.lastWrite} })
+	p.w.do(func() {
+		status = session.Status{NeedsCheckpoint: !p.w.upToDate(), LastWrite: p.w.lastWrite}
+		if p.w.config.Warm.Caches && len(p.w.snapshots) > 0 {
+			status.Last = &api.Snapshot{ID: p.w.snapshots[0].id}
+		}
+	})
 	return status
 }
 

@@ -3,6 +3,7 @@ package sleeper
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
@@ -64,6 +65,7 @@ func (s *Sleeper) decided() api.Decided {
 	switch p.Phase {
 	case sleep.Released:
 		decided.Snapshot, decided.Notice, decided.Release = p.Release.Snapshot, s.record.Plan.Notice, s.record.Release
+		decided.Warnings = slices.Clone(s.porter.warnings)
 	case sleep.Blocked:
 		decided.Notice = s.blockNotice(p)
 	default:

@@ -39,6 +39,7 @@ type Sleeper struct {
 	prover    *prover
 	notary    *notary
 	messenger *messenger
+	porter    *porter
 	gate      *Gate
 	ping      chan struct{}
 }
@@ -48,6 +49,7 @@ type workspace interface {
 	watched
 	snapshots
 	releases
+	caches
 }
 
 // New loads what the session's state directory remembers.
@@ -66,7 +68,8 @@ func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
 func assemble(l *ledger, sess workspace, saver saver) *Sleeper {
 	s := &Sleeper{ledger: l, disk: sess, ping: make(chan struct{})}
 	s.witness = &witness{ledger: l, disk: sess, looking: make(chan struct{}, 1)}
-	s.prover = &prover{ledger: l, witness: s.witness, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
+	s.porter = &porter{ledger: l, disk: sess, caches: sess, carrying: make(chan struct{}, 1)}
+	s.prover = &prover{ledger: l, witness: s.witness, porter: s.porter, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
 	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: make(chan struct{}, 1)}
 	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}
 	s.gate = &Gate{ledger: l, witness: s.witness, prover: s.prover, notary: s.notary, messenger: s.messenger}
@@ -82,7 +85,7 @@ func (s *Sleeper) Gate() *Gate { return s.gate }
 func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
 	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
 	var loops sync.WaitGroup
-	for _, loop := range append(beside, s.decide, s.witness.watch, s.messenger.deliver, s.notary.unrecord, s.retryStore) {
+	for _, loop := range append(beside, s.decide, s.witness.watch, s.messenger.deliver, s.notary.unrecord, s.porter.whileIdle, s.retryStore) {
 		loops.Go(func() { loop(ctx) })
 	}
 	loops.Wait()

@@ -67,9 +67,12 @@ type world struct {
 	hookDown, hookLosesReplies, diskFull         bool
 	hookRejects                                  api.EventType
 
+	cachesTake time.Duration
+
 	// What has happened.
-	saves, tries, requests int
-	heard                  []api.Event
+	cachesBegun, cachesKept int
+	saves, tries, requests  int
+	heard                   []api.Event
 	// observe, if set, hears of each step under the lock.
 	observe func(step string, snapshot *stored, e api.Event)
 }

@@ -6,6 +6,9 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
+// WarmDir holds a session's own caches, beneath its prefix.
+const WarmDir = "warm/"
+
 // What is stored beside the snapshots is encrypted and wrapped as they are.
 
 // Seal encrypts data.

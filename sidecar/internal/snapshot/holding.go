@@ -31,8 +31,8 @@ type storedHead struct {
 	sound   bool
 }
 
-// lineObject matches what only a line holds, from the session's prefix on.
-var lineObject = regexp.MustCompile(`^(side/[0-9a-f]{12}/(head$)?)?(snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle|uploads/[0-9a-f]{12}|$)`)
+// lineObject matches what only a session holds, from the session's prefix on.
+var lineObject = regexp.MustCompile(`^(side/[0-9a-f]{12}/(head$)?)?(snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle|uploads/[0-9a-f]{12}|warm/pieces/[0-9a-f]{64}|$)`)
 
 // ReadHolding returns nil unless the name is a session's: a store may be shared with other programs' data.
 func ReadHolding(ctx context.Context, s store.Store, session string) (*Holding, error) {
@@ -90,7 +90,7 @@ func (h *Holding) readHead(ctx context.Context, key string) (head storedHead, er
 
 // hasLine looks only where a line keeps its objects, since another program's prefix may hold millions.
 func (h *Holding) hasLine(ctx context.Context) (bool, error) {
-	for _, dir := range []string{manifestDir, payloadDir, intentDir, sideDir} {
+	for _, dir := range []string{manifestDir, payloadDir, intentDir, sideDir, WarmDir} {
 		objects, err := h.store.List(ctx, h.prefix+dir)
 		if err != nil {
 			return false, err

@@ -54,7 +54,7 @@ type Machine struct {
 }
 
 func (m Machine) own() archive.Depot {
-	return archive.Depot{Store: m.Store, Keys: m.Keys, Prefix: m.Session + "/warm/"}
+	return archive.Depot{Store: m.Store, Keys: m.Keys, Prefix: m.Session + "/" + snapshot.WarmDir}
 }
 
 func (m Machine) shared(url string) archive.Depot {
