@@ -72,6 +72,7 @@ func TestSessionsAreListedAndRemovedWithNoKey(t *testing.T) {
 	operator.fails(api.CodeUnknownSession, "remove", "notes")
 	operator.fails(api.CodeUsage, "remove", "test/side")
 	operator.fails(api.CodeUsage, "expire")
+	requireMentions(t, operator.fails(api.CodeUsage, "expire", "--older-than", "7d").Message, "168h")
 	operator.fails(api.CodeUsage, "expire", "--older-than", "1h", "--session", "test")
 
 	s3.proxy.Take()

@@ -57,6 +57,7 @@ that comes first keeps it. If this is interrupted, run it again.`,
 
 func (c *cli) expire() *cobra.Command {
 	var dryRun bool
+	var age string
 	var olderThan time.Duration
 	verb := &cobra.Command{
 		Use:   "expire --older-than DURATION",
@@ -64,9 +65,11 @@ func (c *cli) expire() *cobra.Command {
 		Long: `Delete every session in the store that has been neither saved nor woken for so long.
 Exit code 3 means that some could not be read or deleted.`,
 		Args: cobra.MatchAll(noArgs, func(*cobra.Command, []string) error {
+			var err error
+			olderThan, err = time.ParseDuration(age)
 			switch {
-			case olderThan <= 0:
-				return errors.New("--older-than must be given, and more than zero: a week is 168h")
+			case err != nil || olderThan <= 0:
+				return fmt.Errorf("--older-than needs a time above zero in h, m or s, not %q: a week is 168h", age)
 			case c.flags.Session != "":
 				return errors.New("expire works on every session of the store, so it takes no --session")
 			}
@@ -77,7 +80,7 @@ Exit code 3 means that some could not be read or deleted.`,
 		}),
 	}
 	verb.Flags().BoolVarP(&dryRun, "dry-run", "n", false, "only say what would be deleted")
-	verb.Flags().DurationVar(&olderThan, "older-than", 0, "delete sessions unused for this long, such as 168h")
+	verb.Flags().StringVar(&age, "older-than", "", "delete sessions unused for this `duration`, such as 168h")
 	return verb
 }
 

@@ -30,6 +30,8 @@ func denied(err error) bool {
 	switch codeOf(err) {
 	case minio.AccessDenied, "ExpiredToken", "InvalidToken", "TokenRefreshRequired":
 		return true
+	case "XAdminUserNotFound": // versitygw's answer to a key that it does not know, with the status 404
+		return true
 	}
 	return statusOf(err) == http.StatusForbidden || statusOf(err) == http.StatusUnauthorized || errors.Is(err, errNoKeys)
 }

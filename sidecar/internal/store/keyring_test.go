@@ -40,6 +40,17 @@ func TestKeysAreFetchedAgainOnceRefused(t *testing.T) {
 	}
 }
 
+func TestAKeyThatTheServerDoesNotKnowIsRenewed(t *testing.T) {
+	r := newRig(t, 0)
+	keys := awskeys.Keys{AccessKeyID: "revoked", SecretAccessKey: "revoked"}
+	r.useKeys(t, func() (awskeys.Keys, error) { return keys, nil })
+	_, err := r.List(t.Context(), "s/")
+	requireFailure(t, err, api.CodeStoreDenied, "keys")
+
+	keys = keysWith(r.server.Secret)
+	r.exercise(t, noise(100))
+}
+
 func TestALastingRefusalCostsOneRenewal(t *testing.T) {
 	r := newRig(t, 0)
 	r.useKeys(t, func() (awskeys.Keys, error) { return keysWith(rand.Text()), nil })
