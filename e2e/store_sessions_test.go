@@ -89,6 +89,19 @@ func TestSessionsAreListedAndRemovedWithNoKey(t *testing.T) {
 	}
 }
 
+func TestARemovalSparesAStoreWithinTheSession(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	outer := m.store
+	m.saveEdit(`put notes`)
+	m.setStore(outer + "/test")
+	m.remove(m.state)
+	m.saveEdit(`put more`)
+	requireSessions(t, verb[api.Removed](m.operator(), 0, "remove", "test", "--store", outer).Sessions, "test saved")
+	requireSessions(t, verb[[]api.Session](m.operator(), 0, "sessions", "--store", outer))
+	m.requireRestores(m.describe())
+}
+
 func TestExpiryGoesByTheLastSaveOrWake(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

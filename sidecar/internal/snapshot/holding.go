@@ -104,11 +104,23 @@ func (h *Holding) hasLine(ctx context.Context) (bool, error) {
 	return false, nil
 }
 
+// nestedObject matches, from the session's prefix on, what a line holds beneath some directory, and gives that directory.
+var nestedObject = regexp.MustCompile(`^([^/]+)/(.+/)?(head|snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle)$`)
+
+// list leaves out the sessions of another store whose location lies within this session's prefix.
 func (h *Holding) list(ctx context.Context) (map[string]store.Object, error) {
 	listed, err := h.store.List(ctx, h.prefix)
+	foreign := map[string]bool{}
+	for _, object := range listed {
+		if match := nestedObject.FindStringSubmatch(strings.TrimPrefix(object.Key, h.prefix)); match != nil && match[1]+"/" != sideDir {
+			foreign[match[1]] = true
+		}
+	}
 	objects := make(map[string]store.Object, len(listed))
 	for _, object := range listed {
-		objects[object.Key] = object
+		if dir, _, _ := strings.Cut(strings.TrimPrefix(object.Key, h.prefix), "/"); !foreign[dir] {
+			objects[object.Key] = object
+		}
 	}
 	return objects, err
 }
