@@ -30,7 +30,11 @@ func (s Setting) Encode() []byte {
 
 // Settings returns the entries of the config file at path.
 func Settings(ctx context.Context, path string) ([]Setting, error) {
-	out, err := command{args: []string{"config", "--file", path, "-z", "--list"}}.output(ctx)
+	return listSettings(ctx, "--file", path)
+}
+
+func listSettings(ctx context.Context, flags ...string) ([]Setting, error) {
+	out, err := command{args: append([]string{"config", "-z", "--list"}, flags...)}.output(ctx)
 	var settings []Setting
 	for _, record := range records(out, "\x00") {
 		settings = append(settings, parseSetting(record))

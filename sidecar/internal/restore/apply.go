@@ -15,86 +15,99 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// apply makes the changes.
-func (r *restoration) apply(ctx context.Context) error {
+// apply makes the changes: first the files, then what Git keeps beside them, and last the directories' modes.
+func apply(ctx context.Context, t *target, l *layout, planned *plan) (result Result, err error) {
 	var files int64
-	for _, p := range r.placements {
-		for _, j := range p.jobs {
+	for _, c := range planned.changes {
+		for _, j := range c.jobs {
 			files += int64(len(j.write))
 		}
 	}
-	r.advance = progress.Step(ctx, api.Progress{Step: "write files", Total: files})
-	for _, p := range r.placements {
-		if err := r.place(ctx, p); err != nil {
-			return err
+	w := &writer{advance: progress.Step(ctx, api.Progress{Step: "write files", Total: files}), spared: t.spared, links: map[linkKey]string{}}
+	for _, c := range planned.changes {
+		if err := w.change(ctx, l, c); err != nil {
+			return result, err
 		}
+		removed, err := signIn(ctx, t, c.placement, planned.intent.Secrets)
+		if err != nil {
+			return result, err
+		}
+		result.Removed, result.Learned.Files = append(result.Removed, removed...), append(result.Learned.Files, c.learned...)
 	}
 	fault.Point("restore.written")
-	for _, mr := range r.list {
-		if err := mr.dropPayloads(ctx); err != nil {
+	for _, r := range l.repositories {
+		if err := r.DropPayloads(ctx); err != nil {
+			return result, err
+		}
+	}
+	for _, g := range l.gitDirs {
+		if err := g.repoint(ctx); err != nil {
+			return result, err
+		}
+	}
+	for _, g := range l.gitDirs {
+		dropped, warnings, err := g.settleGit(ctx, t)
+		if err != nil {
+			return result, err
+		}
+		result.DroppedRefs, result.Warnings = append(result.DroppedRefs, dropped...), append(result.Warnings, warnings...)
+	}
+	for _, c := range slices.Backward(planned.changes) {
+		if err := c.lock(); err != nil {
+			return result, err
+		}
+	}
+	return result, nil
+}
+
+// change makes one directory's files as they were saved.
+func (w *writer) change(ctx context.Context, l *layout, c *change) error {
+	if c.Part.Kind == snapshot.CommonDir {
+		if err := w.installObjects(c.placement); err != nil {
 			return err
 		}
 	}
-	for _, g := range r.gitDirs {
-		if err := g.repoint(ctx, r.commonOf(g), r.moved(g)); err != nil {
+	if err := w.sweep(l, c); err != nil {
+		return err
+	}
+	if err := w.write(ctx, c); err != nil {
+		return err
+	}
+	return c.check()
+}
+
+// sweep removes the leftovers, and the directories that this empties.
+func (w *writer) sweep(l *layout, c *change) error {
+	for _, rel := range slices.Backward(c.leftovers) {
+		// A rerun may find the snapshot's own link where the leftover's directory was.
+		if !isRealDir(filepath.Dir(c.path(rel))) || !exists(c.path(rel)) {
+			continue
+		}
+		if err := errors.Join(w.makeDirs(c.root, filepath.Dir(c.inRoot(rel))), w.clear(c.root, c.inRoot(rel))); err != nil {
 			return err
 		}
-	}
-	for _, g := range r.gitDirs {
-		if err := r.settle(ctx, g); err != nil {
-			return err
-		}
-	}
-	for _, p := range slices.Backward(r.placements) {
-		if err := p.lock(); err != nil {
-			return err
+		for dir := filepath.Dir(rel); dir != "." && !l.wanted(c.path(dir)); dir = filepath.Dir(dir) {
+			if c.root.Remove(c.inRoot(dir)) != nil {
+				break
+			}
 		}
 	}
 	return nil
 }
 
-func (r *restoration) place(ctx context.Context, p *placement) error {
-	if i := slices.IndexFunc(r.gitDirs, func(g *gitDir) bool { return g.placement == p }); i >= 0 && p.part.Kind == snapshot.CommonDir {
-		if err := r.installObjects(r.gitDirs[i]); err != nil {
-			return err
-		}
-	}
-	if err := r.sweep(p, r.intent.Leftovers[api.Path(p.path(""))]); err != nil {
-		return err
-	}
-	if err := r.write(ctx, p); err != nil {
-		return err
-	}
-	if err := p.check(); err != nil {
-		return err
-	}
-	var err error
-	for _, rel := range r.configFiles(p) {
-		err = errors.Join(err, keepSecrets(ctx, p, rel, r.intent.Secrets[api.Path(p.path(rel))]))
-	}
-	return err
-}
-
-func (r *restoration) commonOf(g *gitDir) *gitDir {
-	return r.gitDirs[slices.IndexFunc(r.gitDirs, func(other *gitDir) bool { return other.part == g.part.mirror.commonDir() })]
-}
-
-// moved reports whether any of a repository's parts is somewhere else than it was.
-func (r *restoration) moved(g *gitDir) bool {
-	return slices.ContainsFunc(g.part.mirror.parts, func(p *part) bool {
-		root := r.Roots[p.At.Root]
-		return p.Rehomed || r.places.of(root) != string(root.Path)
-	})
-}
-
-func (r *restoration) settle(ctx context.Context, g *gitDir) error {
+// settleGit writes the index and the refs, and returns the refs that it had to drop.
+func (g *gitDir) settleGit(ctx context.Context, t *target) (dropped, warnings []string, err error) {
 	if err := g.writeIndex(); err != nil {
-		return err
+		return nil, nil, err
 	}
-	dropped, err := g.settleRefs(ctx, r.commonOf(g))
-	if len(dropped) > 0 && g == r.commonOf(g) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("the restore dropped %s of %q, such as %q, whose commit is neither saved nor on a remote",
-			english.Plural(len(dropped), "ref", ""), filepath.Dir(string(r.Name(g.part.At))), dropped[0]))
+	dropped, err = g.settleRefs(ctx)
+	if err != nil || g != g.common {
+		return nil, nil, err
 	}
-	return err
+	if len(dropped) > 0 {
+		warnings = append(warnings, fmt.Sprintf("the restore dropped %s of %q, such as %q, whose commit is neither saved nor on a remote",
+			english.Plural(len(dropped), "ref", ""), t.manifest.NameOf(g.Part.Repo.Repository), dropped[0]))
+	}
+	moved, err := g.fillLFSStorage(ctx, t)
+	return dropped, append(warnings, moved...), err
 }

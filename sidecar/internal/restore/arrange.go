@@ -2,107 +2,209 @@ package restore
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// arrange loads the parts, and gives each its place.
-func (r *restoration) arrange(ctx context.Context) error {
-	for _, mr := range r.list {
-		if err := r.arrangeRepository(ctx, mr); err != nil {
-			return err
-		}
-	}
-	slices.SortFunc(r.placements, func(a, b *placement) int { return strings.Compare(a.path(""), b.path("")) })
-	for i, p := range r.placements {
-		if i > 0 && p.path("") == r.placements[i-1].path("") || r.foreign(p.path(""), p.root.Name()) || r.credential(p, "") {
-			return snapshot.Unsafe("it has two things at %q", p.path(""))
-		}
-		if p.part.Kind == snapshot.Worktree && slices.ContainsFunc(r.gitDirs, func(g *gitDir) bool { return g.path("") == p.path(".git") }) {
-			p.top = p.top.without("", func(rel string) bool { return rel == ".git" })
-		}
-	}
-	return nil
+// layout says where each of a mirror's parts goes.
+type layout struct {
+	repositories []*mirror.Repository
+	// placements are sorted, each before those inside it.
+	placements []*placement
+	gitDirs    []*gitDir
+	// untouched are the directories of the parts that are not restored.
+	untouched []string
+	missing   []api.Missing
 }
 
-func (r *restoration) credential(p *placement, rel string) bool {
-	if r.Roots[p.part.At.Root].Kind != snapshot.Home || r.options.Rules == nil || join(p.at, rel) == "" {
+// placement is one tree of entries on its way to a directory.
+type placement struct {
+	*mirror.Contents
+	root *os.Root
+	// at is the directory's path in root.
+	at  string
+	top *mirror.Entry
+	// leave says which paths, relative to the directory, are not to be touched.
+	leave func(rel string) bool
+
+	// index, which may be nil, and learned get the status of each file once it is as it should be.
+	index   *gitops.Index
+	mu      sync.Mutex
+	learned []journal.File
+}
+
+func (p *placement) path(rel string) string { return filepath.Join(p.root.Name(), p.at, rel) }
+
+// relative is the inverse of path. It reports whether the path is the directory, or lies in it.
+func (p *placement) relative(path string) (rel string, inside bool) {
+	if path == p.path("") {
+		return "", true
+	}
+	return strings.CutPrefix(path, p.path("")+"/")
+}
+
+// inRoot returns the name that the root takes for a path in the directory.
+func (p *placement) inRoot(rel string) string { return filepath.Join(".", p.at, rel) }
+
+// settle records a file's status, so that neither Git nor the next save need read it again.
+func (p *placement) settle(rel string, e *mirror.Entry, st *unix.Stat_t) {
+	if p.index != nil {
+		if indexed := p.index.Find(rel); indexed != nil && indexed.Stage == 0 && (indexed.ID == e.ID || e.Converted) {
+			indexed.Stat = gitops.StatOf(st)
+		}
+	}
+	if e.Mtime == nil || e.Form == snapshot.LFS {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.learned = append(p.learned, journal.File{
+		Path: p.path(rel), Size: st.Size, Mtime: st.Mtim.Nano(), Ctime: st.Ctim.Nano(), Inode: int64(st.Ino),
+		Object: string(e.ID), Form: string(e.Form),
+	})
+}
+
+// arrange loads the parts, and gives each its place.
+func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) {
+	l := &layout{repositories: m.Repos}
+	for _, missing := range m.Missing {
+		l.missing = append(l.missing, api.Missing{Path: m.NameOf(missing.Repository), Why: missing.Why.Error(), Snapshot: m.ID})
+	}
+	for i := range m.Repositories {
+		r := &m.Repositories[i]
+		for _, p := range r.Parts {
+			if t.dir(p) != "" && (!t.takes(r, p) || m.Find(r.Key) == nil) {
+				l.untouched = append(l.untouched, t.dir(p))
+			}
+		}
+	}
+	for _, r := range m.Repos {
+		if err := l.addRepository(ctx, t, r); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(l.placements, func(a, b *placement) int { return strings.Compare(a.path(""), b.path("")) })
+	for i, p := range l.placements {
+		if i > 0 && p.path("") == l.placements[i-1].path("") || t.foreign(p.path(""), p.root.Name()) || t.credential(p, "") {
+			return nil, snapshot.Unsafe("it has two things at %q", p.path(""))
+		}
+		if p.Part.Kind == snapshot.Worktree && slices.ContainsFunc(l.gitDirs, func(g *gitDir) bool { return g.path("") == p.path(".git") }) {
+			p.top = p.top.Without("", func(rel string) bool { return rel == ".git" })
+		}
+	}
+	return l, nil
+}
+
+func (t *target) credential(p *placement, rel string) bool {
+	if t.manifest.Roots[p.Part.At.Root].Kind != snapshot.Home || t.Rules == nil || join(p.at, rel) == "" {
 		return false
 	}
-	return r.options.Rules.Credential(exclude.Place{Path: join(p.at, rel), InHome: true})
+	return t.Rules.Credential(exclude.Place{Path: join(p.at, rel), InHome: true})
 }
 
-func (r *restoration) arrangeRepository(ctx context.Context, mr *mirror) error {
-	placed := map[*part]*placement{}
-	for _, part := range mr.parts {
-		if r.roots[part.At.Root] == nil {
+// name returns how reports name a path in a placement.
+func (t *target) name(p *placement, rel string) api.Path {
+	return t.manifest.Roots[p.Part.At.Root].Name(join(p.at, rel))
+}
+
+func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, error) {
+	top, err := part.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if part.Kind != snapshot.Worktree {
+		top = top.Without("", gitops.Transient)
+	}
+	p := &placement{Contents: part.Contents(), root: t.roots[part.At.Root], at: string(part.At.Path), top: top}
+	dir := p.path("")
+	inner := slices.ContainsFunc(t.spared, func(spared string) bool { return strings.HasPrefix(spared, dir+"/") })
+	p.leave = func(rel string) bool { return inner && t.foreign(dir+"/"+rel, dir) || t.credential(p, rel) }
+	return p, nil
+}
+
+func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Repository) error {
+	var worktrees []*placement
+	var gitDirs []*gitDir
+	for _, part := range r.Parts {
+		if !t.takes(r.Repository, part.Part) {
 			continue
 		}
-		top, err := part.load(ctx)
+		p, err := t.place(ctx, part)
 		if err != nil {
 			return err
 		}
-		p := &placement{contents: newContents(part), root: r.roots[part.At.Root], at: string(part.At.Path), top: top}
-		dir := p.path("")
-		inner := slices.ContainsFunc(r.spared, func(spared string) bool { return strings.HasPrefix(spared, dir+"/") })
-		p.leave = func(rel string) bool { return inner && r.foreign(dir+"/"+rel, dir) || r.credential(p, rel) }
-		p.settled = func(rel string, e *entry, st *unix.Stat_t) { r.learn(p, rel, e, st) }
-		if placed[part] = p; part.Kind != snapshot.Worktree {
-			p.top = top.without("", gitops.Transient)
+		if part.Kind == snapshot.Worktree {
+			worktrees = append(worktrees, p)
+		} else {
+			gitDirs = append(gitDirs, &gitDir{placement: p, checkout: part, moved: t.moved(r)})
 		}
 	}
-	common := placed[mr.commonDir()]
-	for _, part := range mr.parts {
-		p := placed[part]
-		switch {
-		case p == nil:
-		case part.Kind == snapshot.Worktree:
-			r.placements = append(r.placements, p)
-		case part.Kind == snapshot.LinkedDir && part.Rehomed && part.At == common.part.At:
-			common.top = merge(common.top, p.top)
-			common.room.Add(part.Bytes)
-		default:
-			r.placements, r.gitDirs = append(r.placements, p), append(r.gitDirs, &gitDir{placement: p, checkout: part})
+	for _, p := range worktrees {
+		lacking, err := p.FetchLFS(ctx, p.top, t.dir(mirror.Anchor(r.Repository)))
+		if err != nil {
+			return err
+		}
+		for _, file := range lacking {
+			l.missing = append(l.missing, api.Missing{Path: t.name(p, file.Rel), Why: file.Why.Error()})
 		}
 	}
-	for _, g := range r.gitDirs {
-		if g.part.mirror == mr {
-			if err := r.attach(ctx, g, placed); err != nil {
-				return err
-			}
+	l.placements = append(l.placements, worktrees...)
+	for _, g := range joinGitDirs(gitDirs) {
+		if err := g.prepareIndex(ctx); err != nil {
+			return err
 		}
+		g.worktrees = slices.DeleteFunc(slices.Clone(worktrees), func(p *placement) bool { return p.Part.GitDir != g.checkout.Key })
+		if len(g.worktrees) > 0 {
+			g.worktrees[0].index = g.entries
+		}
+		l.placements, l.gitDirs = append(l.placements, g.placement), append(l.gitDirs, g)
 	}
 	return nil
 }
 
-// attach finds a Git directory's checkout and worktrees.
-func (r *restoration) attach(ctx context.Context, g *gitDir, placed map[*part]*placement) error {
-	mr := g.part.mirror
-	for _, part := range mr.parts {
-		if part.Kind == snapshot.LinkedDir && part.Rehomed && part.At == g.part.At {
-			g.checkout = part
+// joinGitDirs tells one repository's Git directories of the main one, and merges with that the one that has its place.
+// Without the main one, none can be restored.
+func joinGitDirs(gitDirs []*gitDir) (joined []*gitDir) {
+	i := slices.IndexFunc(gitDirs, func(g *gitDir) bool { return g.Part.Kind == snapshot.CommonDir })
+	if i < 0 {
+		return nil
+	}
+	common := gitDirs[i]
+	for _, g := range gitDirs {
+		if g != common && g.Part.Rehomed && g.Part.At == common.Part.At {
+			common.top, common.checkout, common.Contents = merge(common.top, g.top), g.Part, common.Part.Contents(g.Part)
+		} else {
+			g.common, joined = common, append(joined, g)
 		}
 	}
-	for _, part := range mr.parts {
-		p := placed[part]
-		if p == nil || part.GitDir != g.checkout.Key {
-			continue
-		}
-		if g.worktrees, p.local = append(g.worktrees, p), r.places.path(r.Manifest, mr.commonDir().At); len(g.worktrees) == 1 {
-			p.settled = func(rel string, e *entry, st *unix.Stat_t) {
-				g.refresh(rel, e, st)
-				r.learn(p, rel, e, st)
-			}
-		}
-		if err := p.fetchLFS(ctx, p.top); err != nil {
-			return err
-		}
-	}
-	return g.prepareIndex(ctx)
+	return joined
+}
+
+// moved reports whether any of a repository's parts is somewhere else than it was.
+func (t *target) moved(r *mirror.Repository) bool {
+	return slices.ContainsFunc(r.Parts, func(p *mirror.Part) bool {
+		root := t.manifest.Roots[p.At.Root]
+		return p.Rehomed || t.Of(root) != string(root.Path)
+	})
+}
+
+// wanted reports whether the snapshot has something at a path. One worktree's index may list files that belong to
+// another inside it.
+func (l *layout) wanted(path string) bool {
+	return slices.ContainsFunc(l.placements, func(p *placement) bool {
+		rel, inside := p.relative(path)
+		return inside && p.top.Find(rel) != nil
+	})
 }

@@ -2,200 +2,225 @@ package restore
 
 import (
 	"context"
-	"errors"
-	"io"
-	"io/fs"
-	"os"
+	"fmt"
+	"maps"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// placement is one tree of entries on its way to a directory.
-type placement struct {
-	*contents
-	root *os.Root
-	// at is the directory's path in root.
-	at  string
-	top *entry
-	// leave says which paths, relative to the directory, are not to be touched.
-	leave func(rel string) bool
-	// settled hears of each file once it is as it should be.
-	settled func(rel string, e *entry, st *unix.Stat_t)
-	// tracked and vouched are from the index of a worktree that is already there, and may be nil.
-	tracked *gitops.Index
-	vouched *gitops.Vouched
-
-	mu   sync.Mutex
-	jobs []*job
-	// obstacles are the paths that hold something else, which is not in tracked.
-	obstacles []string
+// plan is all that a restore will change.
+type plan struct {
+	// changes are in the order of the layout's placements.
+	changes  []*change
+	intent   intent
+	warnings []string
 }
 
-// job is the work in one directory.
-type job struct {
-	rel   string
-	dir   *entry
-	fresh bool
-	write []*entry
-	// written has the status of each of those just after it was written.
-	written []gitops.Seen
+// change is what it takes to make a directory equal to a placement. Its paths are relative to the directory.
+type change struct {
+	*placement
+	difference
+	// occupant may be nil. Guarded is as in a survey.
+	occupant *occupant
+	guarded  bool
+	// leftovers are to be removed. Databases stay or are written, and lose files that belonged to another copy.
+	leftovers, databases []string
+	// renewed has the times of the files that do not get their saved ones.
+	renewed map[string]int64
 }
 
-func (p *placement) path(rel string) string { return filepath.Join(p.root.Name(), p.at, rel) }
+// planner holds what a plan is made from.
+type planner struct {
+	*target
+	*layout
+	found survey
+}
 
-// relative is the inverse of path. It reports whether the path is the directory, or lies in it.
-func (p *placement) relative(path string) (rel string, inside bool) {
-	if path == p.path("") {
-		return "", true
+// makePlan finds what has to change, and refuses if that would destroy work in the workspace. It writes nothing.
+func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, error) {
+	progress.Step(ctx, api.Progress{Step: "compare"})
+	pl, earlier := planner{t, l, found}, intent{}
+	if t.earlier != nil {
+		earlier = *t.earlier
 	}
-	return strings.CutPrefix(path, p.path("")+"/")
-}
-
-// inRoot returns the name that the root takes for a path in the directory.
-func (p *placement) inRoot(rel string) string { return filepath.Join(".", p.at, rel) }
-
-func kindOf(st *unix.Stat_t) fs.FileMode {
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFREG:
-		return 0
-	case unix.S_IFDIR:
-		return fs.ModeDir
-	case unix.S_IFLNK:
-		return fs.ModeSymlink
-	case unix.S_IFIFO:
-		return fs.ModeNamedPipe
+	planned := &plan{intent: intent{
+		Snapshot: t.manifest.ID, Leftovers: map[api.Path][]api.Path{}, Renewed: map[api.Path][]api.Path{},
+		Secrets: readSecrets(ctx, t, l, earlier.Secrets),
+	}}
+	maps.Copy(planned.intent.Leftovers, earlier.Leftovers)
+	for _, p := range l.placements {
+		dir := api.Path(p.path(""))
+		c, doubtful, err := pl.change(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		if doubtful > 0 {
+			planned.warnings = append(planned.warnings, fmt.Sprintf("%s in %q stayed, since this snapshot does not name all that it left out",
+				english.Plural(doubtful, "path", ""), dir))
+		}
+		// A rerun may be of another snapshot, which has what the first would have removed.
+		c.leftovers = slices.DeleteFunc(sorted(c.leftovers, asStrings(earlier.Leftovers[dir])), func(rel string) bool { return l.wanted(p.path(rel)) })
+		stale := asStrings(earlier.Renewed[dir])
+		if t.earlier == nil {
+			stale = c.lookStale(ctx)
+		}
+		c.renewed = renew(p.top, stale)
+		planned.changes = append(planned.changes, c)
+		planned.intent.Leftovers[dir], planned.intent.Renewed[dir] = asPaths(c.leftovers), asPaths(stale)
 	}
-	return fs.ModeIrregular
+	return planned, nil
 }
 
-// plan compares the entries with the disk. It changes nothing.
-func (p *placement) plan(ctx context.Context) error {
-	var group errgroup.Group
-	group.SetLimit(2 * runtime.GOMAXPROCS(0))
-	var visit func(rel string, dir *entry, fresh bool)
-	visit = func(rel string, dir *entry, fresh bool) {
-		for _, sub := range p.planDir(rel, dir, fresh) {
-			descend := func() error { visit(sub.rel, sub.dir, sub.fresh); return nil }
-			if ctx.Err() == nil && !group.TryGo(descend) {
-				_ = descend()
+// change plans one placement. It counts the paths that stay only because the snapshot may have left them out.
+func (pl planner) change(ctx context.Context, p *placement) (c *change, doubtful int, err error) {
+	c = &change{placement: p, occupant: pl.found.occupants[p.Part.Key], guarded: pl.found.guarded[p.Part.Key]}
+	if blocker := pl.blocker(p); blocker != "" {
+		return nil, 0, api.Errorf(api.CodeTargetHasWork, "%q is in the way of %q", blocker, p.path("")).WithHint("move it away")
+	}
+	if c.difference, err = compare(ctx, p, c.occupant); err != nil {
+		return nil, 0, err
+	}
+	c.leftovers = slices.DeleteFunc(pl.unwanted(c), func(rel string) bool { return !pl.removable(p, rel) || c.leftOut(rel) })
+	if c.guarded && p.Part.Kind == snapshot.Worktree {
+		if c.leftovers, err = pl.guard(ctx, c); err != nil {
+			return nil, 0, err
+		}
+	}
+	if p.Part.Kind != snapshot.Worktree {
+		return c, 0, nil
+	}
+	if !pl.manifest.NamesOmissions() {
+		before, uncommitted := len(c.leftovers), c.uncommitted()
+		c.leftovers = slices.DeleteFunc(c.leftovers, func(rel string) bool { return c.occupant == nil || uncommitted[rel] })
+		doubtful = before - len(c.leftovers)
+	}
+	strays, databases, err := findStrays(ctx, p, slices.DeleteFunc(slices.Clone(c.extras), func(rel string) bool { return !pl.removable(p, rel) }))
+	c.leftovers, c.databases = append(c.leftovers, strays...), databases
+	return c, doubtful, err
+}
+
+// blocker returns what stands, and is no directory, on the way to a placement that no other placement makes the way for.
+func (pl planner) blocker(p *placement) string {
+	for dir := p.path(""); pl.Only != nil && dir != p.root.Name(); dir = filepath.Dir(dir) {
+		enclosed := slices.ContainsFunc(pl.placements, func(outer *placement) bool { return within(filepath.Dir(dir), outer.path("")) })
+		if !enclosed && exists(dir) && !isRealDir(dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
+// unwanted returns the paths that the directory has and the snapshot lacks. What Git ignores there is not among them,
+// nor is anything in a home or an extra root that is no repository.
+func (pl planner) unwanted(c *change) (paths []string) {
+	switch {
+	case c.Part.Kind != snapshot.Worktree:
+		return slices.DeleteFunc(slices.Clone(c.extras), func(rel string) bool {
+			top, _, _ := strings.Cut(rel, "/")
+			return slices.Contains([]string{"objects", "lfs", "modules", "worktrees"}, top)
+		})
+	case c.occupant != nil:
+		for _, e := range c.occupant.index.Entries {
+			if c.top.Find(e.Path) == nil {
+				paths = append(paths, e.Path)
 			}
 		}
+		return sorted(paths, slices.Collect(maps.Keys(c.uncommitted())))
+	case c.Part.At.Root == 0 && pl.earlier == nil:
+		return slices.Clone(c.extras)
 	}
-	real, err := filepath.EvalSymlinks(p.path(""))
-	visit("", p.top, err != nil || real != p.path(""))
-	_ = group.Wait()
-	slices.SortFunc(p.jobs, func(a, b *job) int { return strings.Compare(a.rel, b.rel) })
-	slices.Sort(p.obstacles)
-	return context.Cause(ctx)
+	return nil
 }
 
-// planDir returns the subdirectories to go on with.
-func (p *placement) planDir(rel string, dir *entry, fresh bool) (subs []job) {
-	j := &job{rel: rel, dir: dir, fresh: fresh}
-	var st unix.Stat_t
-	fd := -1
-	if !fresh {
-		fd, _ = unix.Open(p.path(rel), unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		defer unix.Close(fd)
-	}
-	needed := fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != dir.perm || dir.perm&0o700 != 0o700
-	var obstacles []string
-	for _, e := range dir.children {
-		path := join(rel, e.name)
-		if p.leave(path) {
-			continue
-		}
-		there := !fresh && unix.Fstatat(fd, e.name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil
-		same := there && kindOf(&st) == e.kind && p.holds(path, e, &st)
-		if there && !same && !p.allTracked(path) {
-			obstacles = append(obstacles, path)
-		}
-		switch {
-		case e.isDir():
-			subs, needed = append(subs, job{rel: path, dir: e, fresh: !same}), needed || !same
-		case same && e.link == 0 && (e.kind == fs.ModeSymlink || st.Mode&0o7777 == e.perm) && (e.mtime == nil || *e.mtime == st.Mtim.Nano()):
-			p.settled(path, e, &st)
-		default:
-			j.write = append(j.write, e)
+// uncommitted returns the occupant's paths that Git cannot bring back.
+func (c *change) uncommitted() map[string]bool {
+	paths := map[string]bool{}
+	if c.occupant != nil {
+		for _, rel := range c.occupant.uncommitted {
+			paths[strings.TrimSuffix(rel, "/")] = true
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.obstacles = append(p.obstacles, obstacles...); needed || len(j.write) > 0 {
-		p.jobs = append(p.jobs, j)
-	}
-	return subs
+	return paths
 }
 
-// allTracked reports whether the index of the worktree that is already there has every file at or beneath a path.
-func (p *placement) allTracked(rel string) bool {
-	top := p.path("")
-	return p.tracked != nil && filepath.WalkDir(p.path(rel), func(path string, d fs.DirEntry, err error) error {
-		if err == nil && !d.IsDir() && p.tracked.Find(path[len(top)+1:]) == nil {
-			return fs.ErrExist
-		}
-		return err
-	}) == nil
+// leftOut reports whether a path was there when the snapshot was saved, and is not in it.
+func (c *change) leftOut(rel string) bool {
+	return c.Part.Kind == snapshot.Worktree && c.top.LeftOut(rel)
 }
 
-// holds reports whether what is at a path, and is of the entry's kind, has the entry's content.
-func (p *placement) holds(rel string, e *entry, st *unix.Stat_t) bool {
-	if e.id == "" || e.isDir() {
-		return true
-	}
-	if p.vouched != nil {
-		if id, pointer := p.vouched.Lookup(rel, gitops.SeenOf(st)); id != "" {
-			return id == e.id && (pointer != nil) == (e.form == snapshot.LFS)
-		}
-	}
-	if e.form != "" {
-		return false
-	}
-	sum := p.part.mirror.Format.Hasher(gitops.Blob, st.Size)
-	var err error
-	if e.kind == fs.ModeSymlink {
-		var target string
-		target, err = os.Readlink(p.path(rel))
-		_, _ = io.WriteString(sum, target)
-	} else {
-		err = copyFile(sum, p.path(rel))
-	}
-	return err == nil && gitops.ID(sum.Sum(nil)) == e.id
+// removable reports whether a path is p's own: no part's, not spared, and above neither.
+func (pl planner) removable(p *placement, rel string) bool {
+	path := p.path(rel)
+	holds := func(dir string) bool { return within(dir, path) }
+	return !pl.wanted(path) && !p.leave(rel) && !withinInner(path, p.path(""), pl.untouched) &&
+		!slices.ContainsFunc(pl.spared, holds) && !slices.ContainsFunc(pl.untouched, holds) &&
+		!slices.ContainsFunc(pl.placements, func(other *placement) bool { return holds(other.path("")) })
 }
 
-// extras returns the paths beneath the directory that have no entry. It does not go into what skip selects.
-func (p *placement) extras(skip func(rel string) bool) ([]string, error) {
-	var extras []string
-	top := p.path("")
-	if real, _ := filepath.EvalSymlinks(top); real != top {
+// guard refuses to destroy files that Git cannot bring back, and returns the leftovers that may go.
+func (pl planner) guard(ctx context.Context, c *change) ([]string, error) {
+	// Where a repository stands, the survey has found it clean, so all the obstacles are ignored files.
+	_, top := pl.manifest.Top()
+	imageOwns := pl.Image && (c.occupant != nil || pl.found.occupants[top.Key] != nil)
+	obstacles := slices.DeleteFunc(slices.Clone(c.obstacles), func(rel string) bool { return imageOwns || rel == ".git" || pl.trackedAround(c.placement, rel) })
+	if len(obstacles) > 0 {
+		return nil, hasWork(c.path(""), fmt.Sprintf("%q is not in Git, and differs from the snapshot's", obstacles[0]))
+	}
+	if c.occupant == nil && c.at != "" { // the worktree around it says what may go
 		return nil, nil
 	}
-	err := filepath.WalkDir(top, func(path string, d fs.DirEntry, err error) error {
-		rel := strings.TrimPrefix(path[len(top):], "/")
-		if err != nil || rel == "" {
-			return err
+	for _, rel := range c.leftovers {
+		var err error
+		if c.occupant == nil {
+			err = pl.requireEmpty(c.path(""), c.path(rel))
+		} else if e := c.occupant.index.Find(rel); e != nil && e.Mode == gitops.ModeGitlink && exists(c.path(rel)) {
+			err = pl.guardSubmodule(ctx, c.path(rel))
 		}
-		wanted := p.top.find(rel)
-		skipped := p.leave(rel) || skip(rel)
-		if !skipped && wanted == nil {
-			extras = append(extras, rel)
+		if err != nil {
+			return nil, err
 		}
-		if d.IsDir() && (skipped || wanted != nil && !wanted.isDir()) {
-			return fs.SkipDir
-		}
-		return nil
-	})
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
 	}
-	return extras, err
+	return c.leftovers, nil
+}
+
+// guardSubmodule refuses to remove a submodule that has work of its own.
+func (t *target) guardSubmodule(ctx context.Context, dir string) error {
+	o, err := t.occupantOf(ctx, dir, true)
+	if err == nil && o == nil {
+		return t.requireEmpty(dir, dir)
+	}
+	return err
+}
+
+// trackedAround reports whether a worktree that encloses p tracks all that is at a path, as it does where a
+// repository was begun over tracked files.
+func (pl planner) trackedAround(p *placement, rel string) bool {
+	return slices.ContainsFunc(pl.placements, func(outer *placement) bool {
+		inOuter, inside := outer.relative(p.path(rel))
+		return inside && outer != p && pl.found.occupants[outer.Part.Key].tracksAll(outer.path(""), inOuter)
+	})
+}
+
+// sorted returns the paths of all the lists, each once.
+func sorted(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}
+
+func asStrings(paths []api.Path) []string { return convert[string](paths) }
+
+func asPaths(texts []string) []api.Path { return convert[api.Path](texts) }
+
+func convert[To, From ~string](from []From) (to []To) {
+	for _, text := range from {
+		to = append(to, To(text))
+	}
+	return to
 }

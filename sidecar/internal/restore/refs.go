@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -27,24 +28,24 @@ func (g *gitDir) sealed() error {
 }
 
 // settleRefs makes the refs as recorded, less those whose objects are gone, and returns those.
-func (g *gitDir) settleRefs(ctx context.Context, common *gitDir) (dropped []string, err error) {
-	mr, want := g.part.mirror, g.checkout
+func (g *gitDir) settleRefs(ctx context.Context) (dropped []string, err error) {
+	saved, want := g.Part.Repo, g.checkout
 	repo, err := gitops.Open(ctx, g.path(""), "")
 	if err != nil {
 		return nil, err
 	}
 	var ids []gitops.ID
-	for _, ref := range want.refs {
+	for _, ref := range want.Refs {
 		ids = append(ids, ref.ID)
 	}
-	_, gone, err := mr.scratch.Partition(ctx, gitops.Distinct(ids))
+	_, gone, err := saved.Scratch.Partition(ctx, gitops.Distinct(ids))
 	if err != nil {
 		return nil, err
 	}
 	var expected, changes []gitops.Ref
-	for _, ref := range want.refs {
+	for _, ref := range want.Refs {
 		switch {
-		case mr.Truncated && want.Commit != "" && (ref.Name == string(want.Branch) || ref.Name == "HEAD"):
+		case saved.Truncated && want.Commit != "" && (ref.Name == string(want.Branch) || ref.Name == "HEAD"):
 			ref.ID = want.Commit
 			expected, changes = append(expected, ref), append(changes, ref)
 		case slices.Contains(gone, ref.ID):
@@ -53,8 +54,8 @@ func (g *gitDir) settleRefs(ctx context.Context, common *gitDir) (dropped []stri
 			expected = append(expected, ref)
 		}
 	}
-	if len(changes) > 0 || mr.Truncated || repo.Reftable() {
-		if err := errors.Join(g.sealed(), common.sealed()); err != nil {
+	if len(changes) > 0 || saved.Truncated || repo.Reftable() {
+		if err := errors.Join(g.sealed(), g.common.sealed()); err != nil {
 			return nil, err
 		}
 		if err := g.changeRefs(ctx, repo, changes); err != nil {
@@ -63,7 +64,7 @@ func (g *gitDir) settleRefs(ctx context.Context, common *gitDir) (dropped []stri
 	}
 	if !repo.Reftable() {
 		err = g.dropStaleLogs(ctx)
-	} else if g == common {
+	} else if g == g.common {
 		err = repo.DropStaleReflogs(ctx)
 	}
 	if err != nil {
@@ -73,16 +74,16 @@ func (g *gitDir) settleRefs(ctx context.Context, common *gitDir) (dropped []stri
 }
 
 func (g *gitDir) changeRefs(ctx context.Context, repo *gitops.Repo, changes []gitops.Ref) error {
-	want, truncated := g.checkout, g.part.mirror.Truncated
+	want, truncated := g.checkout, g.Part.Repo.Truncated
 	// A linked worktree's own table cannot be merged as files can, so its refs are set one by one.
 	replay := g.merged() && repo.Reftable()
 	set := map[string]gitops.ID{}
 	if replay {
-		for _, ref := range g.part.refs {
+		for _, ref := range g.Part.Refs {
 			set[ref.Name] = ""
 		}
-		for _, ref := range want.refs {
-			if set[ref.Name] = ref.ID; slices.Contains(g.part.refs, ref) {
+		for _, ref := range want.Refs {
+			if set[ref.Name] = ref.ID; slices.Contains(g.Part.Refs, ref) {
 				delete(set, ref.Name)
 			}
 		}
@@ -116,17 +117,17 @@ func (g *gitDir) changeRefs(ctx context.Context, repo *gitops.Repo, changes []gi
 func (g *gitDir) dropStaleLogs(ctx context.Context) error {
 	logs := map[string][]byte{}
 	var ids []gitops.ID
-	if dir := g.top.child("logs"); dir != nil {
-		dir.walk("logs", func(rel string, e *entry) {
-			if data, readErr := g.root.ReadFile(g.inRoot(rel)); e.kind == 0 && readErr == nil {
+	if dir := g.top.Child("logs"); dir != nil {
+		dir.Walk("logs", func(rel string, e *mirror.Entry) {
+			if data, readErr := g.root.ReadFile(g.inRoot(rel)); e.Kind == 0 && readErr == nil {
 				logs[rel], ids = data, append(ids, gitops.LoggedIDs(data)...)
 			}
 		})
 	}
-	_, gone, err := g.part.mirror.scratch.Partition(ctx, gitops.Distinct(ids))
+	_, gone, err := g.Part.Repo.Scratch.Partition(ctx, gitops.Distinct(ids))
 	for rel, data := range logs {
 		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) {
-			err = errors.Join(err, replaceFile(g.root, g.inRoot(rel), kept, os.FileMode(g.top.find(rel).perm&0o777)))
+			err = errors.Join(err, replaceFile(g.root, g.inRoot(rel), kept, os.FileMode(g.top.Find(rel).Perm&0o777)))
 		}
 	}
 	return err
@@ -137,18 +138,18 @@ func (g *gitDir) compare(ctx context.Context, repo *gitops.Repo, expected []gito
 	want := g.checkout
 	commit, branch, err := repo.Head(ctx)
 	if err != nil {
-		return mismatch("the restored %q has no HEAD: %w", g.path(""), err)
+		return mirror.Mismatch("the restored %q has no HEAD: %w", g.path(""), err)
 	}
 	if commit != want.Commit || branch != string(want.Branch) && (want.Branch != "" || want.Commit != "") {
-		return mismatch("the restored %q is at %s %q, and the snapshot at %s %q", g.path(""), commit, branch, want.Commit, want.Branch)
+		return mirror.Mismatch("the restored %q is at %s %q, and the snapshot at %s %q", g.path(""), commit, branch, want.Commit, want.Branch)
 	}
 	refs, err := repo.Refs(ctx)
 	if err != nil {
-		return mismatch("the restored %q has unreadable refs: %w", g.path(""), err)
+		return mirror.Mismatch("the restored %q has unreadable refs: %w", g.path(""), err)
 	}
 	isHead := func(ref gitops.Ref) bool { return ref.Name == "HEAD" }
 	if refs, expected = slices.DeleteFunc(refs, isHead), slices.DeleteFunc(expected, isHead); !slices.Equal(refs, expected) {
-		return mismatch("the restored %q has %d refs, which are not the snapshot's %d", g.path(""), len(refs), len(expected))
+		return mirror.Mismatch("the restored %q has %d refs, which are not the snapshot's %d", g.path(""), len(refs), len(expected))
 	}
 	return nil
 }

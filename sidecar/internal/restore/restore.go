@@ -1,191 +1,188 @@
+// Package restore makes directories equal to a snapshot.
+//
+// A restore is a row of steps, each of which takes the values of those before it: inspect the target and fetch the
+// mirror, arrange the parts, plan the changes, keep what they replace, and apply them. Until it has all that it needs it
+// changes nothing. After that, one that fails or is killed leaves its intent behind, and completes when it is run again.
+//
+// A snapshot is untrusted: nothing in it is run, and all writes go through an [os.Root].
 package restore
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
+	"path/filepath"
 	"slices"
-	"sync"
+	"strings"
 
-	"github.com/dustin/go-humanize/english"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // Options says where and how to restore.
 type Options struct {
-	Places
-	// Access are places whose repositories know how to reach the remotes. They default to Places.
-	Access *Places
+	mirror.Places
 	// Private are absolute paths that are never written.
 	Private []string
 	Rules   *exclude.Rules
 	// Force overwrites the workspace's own work.
 	Force bool
-	// Replaced is the directory that gets a copy of each file that is overwritten outside the workspace.
+	// Image means that the workspace comes from a machine image, so that what Git ignores there is no one's work.
+	Image bool
+	// Replaced is the directory beneath which a copy is kept of whatever is overwritten or deleted.
 	Replaced string
+	// Only, if not nil, selects the parts to restore, and Stage is then the directory to work in. The other parts are
+	// in use: they are left as they are, and the workspace is never marked as unfinished.
+	Only  func(*snapshot.Repository, snapshot.Part) bool
+	Stage string
+	// Seed is as in [mirror.Order].
+	Seed func(context.Context, *mirror.Repository)
 	// Begin, if not nil, is called when all is fetched and checked, before the first change.
-	Begin func(context.Context) error
+	Begin func(context.Context, []mirror.Missing) error
+	// Instead, if not nil, hears of a failure, and may name another snapshot. What was fetched is not fetched again.
+	Instead func(context.Context, error) (mirror.Source, bool)
 	// Done, if not nil, is called after the last change, while the restore still counts as unfinished.
 	Done func(Result) error
+
+	// doomed is as in [mirror.Order].
+	doomed func(path string) bool
 }
 
 // Result is what a restore found.
 type Result struct {
-	Remote   RemoteMove
-	Warnings []string
+	Remote mirror.RemoteMove
+	// Missing names the repositories, and the files in LFS, that could not come back.
+	Missing []api.Missing
+	// Removed names the settings that were saved without their secrets, and that this machine has none for.
+	Removed []Setting
+	// DroppedRefs are the refs whose commits are neither saved nor on a remote.
+	DroppedRefs []string
+	Warnings    []string
 	// Learned lets the next save build on the snapshot.
 	Learned journal.Update
 }
 
-// restoration is one restore.
-type restoration struct {
-	mirrors
-	writer
-	Result
-	options Options
-	places  Places
-	// roots has nil for each root that is not restored. Created are the directories made to hold them.
-	roots   []*os.Root
-	created []string
-	// overwrite means that the workspace's content need not be guarded. Resuming means that it is an earlier try's.
-	overwrite, resuming bool
-	occupants           map[string]*occupant
-	// placements are sorted, each before those inside it.
-	placements []*placement
-	gitDirs    []*gitDir
-	intent     intent
-	learning   sync.Mutex
-}
-
-// Restore puts a snapshot on disk. Until it has all that it needs it changes nothing; after that, a restore that fails
-// or is killed leaves [snapshot.Unfinished] in the workspace, and completes when it is run again.
-func Restore(ctx context.Context, source Source, options Options) (Result, error) {
-	r := &restoration{options: options, places: options.Places, occupants: map[string]*occupant{}}
-	r.Source, r.versions, r.links = source, map[string]string{}, map[linkKey]string{}
-	defer r.close()
-	for _, step := range []func(context.Context) error{
-		r.openRoots, r.prepare, r.plan, r.begin, r.apply, r.finish,
-	} {
-		if err := step(ctx); err != nil {
+// Restore puts a snapshot on disk.
+func Restore(ctx context.Context, source mirror.Source, options Options) (Result, error) {
+	versions := map[string]string{}
+	for again := false; ; again = true {
+		t, err := openTarget(source.Manifest, options, again)
+		defer t.close() // not before the last try, which uses what the others fetched
+		var result Result
+		if err == nil {
+			result, err = restore(ctx, t, source, versions)
+		}
+		if err == nil || options.Instead == nil {
+			return result, err
+		}
+		var retry bool
+		if source, retry = options.Instead(ctx, err); !retry {
 			return Result{}, err
 		}
 	}
-	return r.Result, nil
 }
 
-// prepare looks at the target and at the snapshot, side by side.
-func (r *restoration) prepare(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.inspect(ctx) })
-	group.Go(func() error {
-		if err := r.gather(ctx); err != nil {
-			return err
-		}
-		return r.arrange(ctx)
+func restore(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (Result, error) {
+	var found survey
+	var m *mirror.Mirror
+	var l *layout
+	group, both := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		found, err = inspect(both, t)
+		return err
 	})
-	return group.Wait()
-}
-
-// gather fetches and checks all the objects.
-func (r *restoration) gather(ctx context.Context) error {
-	if err := r.checkListed(); err != nil {
+	group.Go(func() (err error) {
+		if m, err = fetch(both, t, source, versions); err == nil {
+			l, err = arrange(both, t, m)
+		}
 		return err
+	})
+	if err := group.Wait(); err != nil {
+		return Result{}, err
 	}
-	for i := range r.Repositories {
-		if err := r.addMirror(ctx, &r.Repositories[i]); err != nil {
-			return err
+	planned, err := makePlan(ctx, t, l, found)
+	if err != nil {
+		return Result{}, err
+	}
+	if t.Begin != nil {
+		if err := t.Begin(ctx, m.Missing); err != nil {
+			return Result{}, err
 		}
 	}
-	if err := r.fill(ctx); err != nil {
-		return err
+	kept, err := keepReplaced(ctx, t, planned)
+	if err != nil {
+		return Result{}, err
 	}
-	fault.Point("restore.fetched")
-	for _, mr := range r.list {
-		for _, step := range []func(context.Context) error{mr.checkObjects, mr.fetchWanted, mr.fetchPromised, mr.packHistory} {
-			if err := step(ctx); err != nil {
-				return err
-			}
-		}
+	if err := t.record(planned.intent); err != nil {
+		return Result{}, err
 	}
-	return nil
+	result, err := apply(ctx, t, l, planned)
+	if err != nil {
+		return Result{}, err
+	}
+	result.Warnings = slices.Concat(t.warnings, planned.warnings, kept, result.Warnings)
+	result.Missing, result.Remote, result.Learned.Sent = l.missing, m.RemoteMove(ctx), m.Sent()
+	return result, t.finish(result)
 }
 
-func (r *restoration) addMirror(ctx context.Context, repository *snapshot.Repository) error {
-	anchor := repository.Parts[max(0, slices.IndexFunc(repository.Parts, func(p snapshot.Part) bool { return p.Kind == snapshot.CommonDir }))]
-	if r.roots[anchor.At.Root] == nil {
-		if slices.ContainsFunc(repository.Parts, func(p snapshot.Part) bool { return r.roots[p.At.Root] != nil }) {
-			return api.Errorf(api.CodeConfig, "the snapshot's repository %q is in a root that is not configured", r.Name(anchor.At)).
+// fetch gets the repositories that have a part to restore.
+func fetch(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (*mirror.Mirror, error) {
+	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: t.doomed, Versions: versions, Seed: t.Seed}
+	for i := range source.Repositories {
+		r := &source.Repositories[i]
+		anchor := mirror.Anchor(r).At
+		switch {
+		case !slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return t.takes(r, p) }):
+		case t.Only != nil:
+			order.Dirs[r.Key] = t.stage.Name()
+		case t.roots[anchor.Root] != nil:
+			order.Dirs[r.Key] = stageIn(t.roots[anchor.Root])
+		default:
+			return nil, api.Errorf(api.CodeConfig, "the snapshot's repository %q is in a root that is not configured", source.Name(anchor)).
 				WithHint("set home or capture.extra_roots as they were when it was saved")
 		}
-		return nil
 	}
-	access := r.places
-	if r.options.Access != nil {
-		access = *r.options.Access
-	}
-	local := localRepository(ctx, r.Manifest, repository, access)
-	mr, err := newMirror(ctx, r.stage(anchor.At.Root), r.Manifest, repository, local)
-	if err != nil {
-		return err
-	}
-	r.list = append(r.list, mr)
-	if local == nil || local.CommonDir != r.places.path(r.Manifest, anchor.At) {
-		return nil
-	}
-	if local.Format != mr.Format {
-		return api.Errorf(api.CodeTargetHasWork, "%q names objects by %s, and the snapshot by %s", local.CommonDir, local.Format, mr.Format).
-			WithHint("restore into an empty directory")
-	}
-	return mr.borrow(local)
+	return mirror.Fetch(ctx, source, order)
 }
 
-// learn records a file that differs from HEAD as saved, so that it need not be read again.
-func (r *restoration) learn(p *placement, rel string, e *entry, st *unix.Stat_t) {
-	if e.mtime == nil || e.form == snapshot.LFS {
-		return
-	}
-	r.learning.Lock()
-	defer r.learning.Unlock()
-	r.Learned.Files = append(r.Learned.Files, journal.File{
-		Path: p.path(rel), Size: st.Size, Mtime: st.Mtim.Nano(), Ctime: st.Ctim.Nano(), Inode: int64(st.Ino),
-		Object: string(e.id), Form: string(e.form),
+// Rehearse restores a snapshot beneath dir, as a blank machine would, and removes it again. It uses nothing in the live
+// places: no objects, no settings, and no remote that lies there. It fails if anything is missing.
+func Rehearse(ctx context.Context, source mirror.Source, dir string, live mirror.Places) error {
+	defer func() {
+		if root, err := os.OpenRoot(filepath.Dir(dir)); err == nil {
+			_ = errors.Join((&writer{}).clear(root, filepath.Base(dir)), root.Close())
+		}
+	}()
+	result, err := Restore(ctx, source, Options{
+		Places: mirror.Places{Workspace: filepath.Join(dir, "workspace"), Home: filepath.Join(dir, "home"), ExtraBeneath: filepath.Join(dir, "extra")},
+		doomed: func(path string) bool {
+			return slices.ContainsFunc(source.Roots, func(root snapshot.Root) bool { return within(path, live.Of(root)) })
+		},
 	})
+	if err == nil && len(result.Missing) > 0 {
+		return api.Errorf(api.CodeHistoryUnavailable, "%q would not come back: %s", result.Missing[0].Path, result.Missing[0].Why)
+	}
+	return err
 }
 
-// plan finds what has to change, and refuses if that would destroy files in the workspace that Git cannot bring back.
-func (r *restoration) plan(ctx context.Context) error {
-	progress.Step(ctx, api.Progress{Step: "compare"})
-	setAside := 0
-	for _, p := range r.placements {
-		if o := r.occupants[p.part.Key]; o != nil {
-			p.tracked, p.vouched = o.index, o.vouched
-		}
-		if err := p.plan(ctx); err != nil {
-			return err
-		}
-		leftovers, err := r.leftovers(p)
-		if err != nil {
-			return err
-		}
-		if leftovers, err = r.guard(ctx, p, leftovers); err != nil {
-			return err
-		}
-		count, err := r.setAside(p, r.endangered(p, leftovers))
-		if setAside += count; err != nil {
-			return fmt.Errorf("keep a copy of what the restore replaces: %w", err)
-		}
-		r.intend(ctx, p, leftovers)
+// within reports whether a path is dir, or lies beneath it. Nothing is within the empty path.
+func within(path, dir string) bool {
+	return dir != "" && strings.HasPrefix(path, dir) && (len(path) == len(dir) || path[len(dir)] == '/')
+}
+
+func join(dir, name string) string {
+	if dir == "" || name == "" {
+		return dir + name
 	}
-	if setAside > 0 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("the restore replaced %s; copies are in %q", english.Plural(setAside, "file", ""), r.options.Replaced))
-	}
-	return nil
+	return dir + "/" + name
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

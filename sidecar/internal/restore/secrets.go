@@ -3,68 +3,122 @@ package restore
 import (
 	"bytes"
 	"context"
+	"maps"
 	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// configFiles returns the Git config files that a placement writes.
-func (r *restoration) configFiles(p *placement) []string {
+// Setting names one of Git's settings.
+type Setting struct {
+	// File is named as in reports.
+	File api.Path
+	Key  string
+}
+
+// configFiles returns the Git config files that a placement writes: the usual ones, and any that lost a secret.
+func configFiles(t *target, p *placement) []string {
 	var files []string
 	switch {
-	case p.part.Kind == snapshot.CommonDir:
+	case p.Part.Kind == snapshot.CommonDir:
 		files = []string{"config"}
-	case r.Roots[p.part.At.Root].Kind == snapshot.Home && p.at == "":
+	case t.manifest.Roots[p.Part.At.Root].Kind == snapshot.Home && p.at == "":
 		files = []string{".gitconfig", ".config/git/config"}
 	}
-	return slices.DeleteFunc(files, func(rel string) bool { return p.top.find(rel) == nil || p.top.find(rel).kind != 0 })
-}
-
-// readSecrets returns the entries of a config file that let this machine sign in, which no snapshot holds.
-func readSecrets(ctx context.Context, path string) []gitops.Setting {
-	if !exists(path) {
-		return nil
-	}
-	settings, _ := gitops.Settings(ctx, path) // a file that Git cannot read has none
-	return slices.DeleteFunc(settings, func(s gitops.Setting) bool {
-		return !strings.HasPrefix(s.Key, "credential.") && bytes.Equal(exclude.ScrubGitConfig(s.Encode()), s.Encode())
+	p.top.Walk("", func(rel string, e *mirror.Entry) {
+		if len(e.Removed) > 0 {
+			files = append(files, rel)
+		}
 	})
+	return slices.DeleteFunc(sorted(files), func(rel string) bool { return p.top.Find(rel) == nil || p.top.Find(rel).Kind != 0 || p.leave(rel) })
 }
 
-// keepSecrets puts this machine's secrets into a restored config file.
-func keepSecrets(ctx context.Context, p *placement, rel string, secrets []gitops.Setting) error {
-	if len(secrets) == 0 {
+// readSecrets adds to what an earlier try knew the settings by which this machine signs in, which no snapshot holds.
+func readSecrets(ctx context.Context, t *target, l *layout, earlier map[api.Path][]gitops.Setting) map[api.Path][]gitops.Setting {
+	secrets := map[api.Path][]gitops.Setting{}
+	maps.Copy(secrets, earlier)
+	read := func(file string) {
+		if _, known := secrets[api.Path(file)]; known {
+			return
+		}
+		var settings []gitops.Setting // a file that Git cannot read has none
+		if file == "" {
+			settings, _ = gitops.MachineSettings(ctx)
+		} else if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+			settings, _ = gitops.Settings(ctx, file)
+		}
+		secrets[api.Path(file)] = slices.DeleteFunc(settings, func(s gitops.Setting) bool { return !isURL(s.Key) && !signsIn(s) })
+	}
+	read("")
+	read(t.workspaceConfig())
+	for _, p := range l.placements {
+		for _, rel := range configFiles(t, p) {
+			read(p.path(rel))
+		}
+	}
+	return secrets
+}
+
+func (t *target) workspaceConfig() string { return filepath.Join(t.Workspace, ".git", "config") }
+
+// signIn lets this machine's credentials win in a placement's config files. It returns the settings that still lack
+// their secrets.
+func signIn(ctx context.Context, t *target, p *placement, secrets map[api.Path][]gitops.Setting) (lacking []Setting, err error) {
+	for _, rel := range configFiles(t, p) {
+		e := p.top.Find(rel)
+		file := configFile{
+			removed: asStrings(e.Removed), own: secrets[api.Path(p.path(rel))], machine: secrets[""],
+			workspace: secrets[api.Path(t.workspaceConfig())], submodule: p.Part.Kind == snapshot.CommonDir && path.Base(p.at) != ".git" && strings.Contains(p.at, "/modules/"),
+		}
+		if len(file.removed)+len(file.own)+len(file.machine)+len(file.workspace) > 0 {
+			file.saved, _ = gitops.Settings(ctx, p.path(rel)) // a file that Git cannot read stays as it was saved
+		}
+		edits := file.edits()
+		if err := edits.write(ctx, p, rel, os.FileMode(e.Perm&0o777)); err != nil {
+			return nil, err
+		}
+		for _, key := range edits.lacking {
+			lacking = append(lacking, Setting{t.name(p, rel), key})
+		}
+	}
+	return lacking, nil
+}
+
+func (e configEdits) write(ctx context.Context, p *placement, rel string, perm os.FileMode) error {
+	if len(e.unset)+len(e.added)+len(e.urls) == 0 {
 		return nil
 	}
-	restored, err := gitops.Settings(ctx, p.path(rel))
-	if err != nil {
-		return err
+	for _, key := range e.unset {
+		if err := gitops.Configure(ctx, p.path(rel), gitops.Setting{Key: key}); err != nil {
+			return err
+		}
 	}
+	// The rest holds secrets, which must not be on a command line.
 	data, err := p.root.ReadFile(p.inRoot(rel))
 	if err != nil {
 		return err
 	}
-	before := len(data)
-	for _, secret := range secrets {
-		if slices.Contains(restored, secret) {
-			continue
-		}
-		if !strings.HasPrefix(secret.Key, "remote.") || !strings.HasSuffix(secret.Key, "url") {
-			data = append(append(data, '\n'), secret.Encode()...)
-			continue
-		}
-		for _, s := range restored {
-			if s.Key == secret.Key && sameRemote(s.Value, secret.Value) {
-				data = bytes.Replace(data, []byte("= "+s.Value+"\n"), []byte("= "+secret.Value+"\n"), 1)
-			}
-		}
+	for _, url := range e.urls {
+		data = bytes.Replace(data, []byte("= "+configValue(url.was)+"\n"), []byte("= "+configValue(url.now)+"\n"), 1)
 	}
-	if len(data) == before {
-		return nil
+	for _, s := range e.added {
+		data = append(append(data, '\n'), s.Encode()...)
 	}
-	return replaceFile(p.root, p.inRoot(rel), data, os.FileMode(p.top.find(rel).perm&0o777))
+	return replaceFile(p.root, p.inRoot(rel), data, perm)
+}
+
+// configValue spells a value as `git config` does.
+func configValue(value string) string {
+	text := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value)
+	if strings.ContainsAny(value, "#;") {
+		return `"` + text + `"`
+	}
+	return text
 }

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,11 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// writer carries out placements.
+// writer carries out changes.
 type writer struct {
 	advance func(int64)
 	// spared are the absolute paths that no removal may take along.
@@ -100,8 +102,8 @@ func (w *writer) makeDirs(root *os.Root, path string) error {
 	return w.makeDir(root, path)
 }
 
-// write makes a placement's directories, and then its files.
-func (w *writer) write(ctx context.Context, p *placement) error {
+// write makes a change's directories, and then its files.
+func (w *writer) write(ctx context.Context, p *change) error {
 	if err := w.makeDirs(p.root, p.inRoot("")); err != nil {
 		return err
 	}
@@ -116,14 +118,14 @@ func (w *writer) write(ctx context.Context, p *placement) error {
 	var next atomic.Int64
 	for range min((len(jobs)+jobsPerWriter-1)/jobsPerWriter, runtime.GOMAXPROCS(0)+1, mostWriters) {
 		group.Go(func() error {
-			objects, err := p.part.mirror.scratch.Reader(ctx)
+			objects, err := p.Part.Repo.Scratch.Reader(ctx)
 			if err != nil {
 				return err
 			}
 			defer objects.Close()
 			for i := next.Add(1) - 1; i < int64(len(jobs)); i = next.Add(1) - 1 {
 				if err := w.writeJob(objects, p, jobs[i]); err != nil {
-					return damaged(ctx, err)
+					return mirror.Damaged(ctx, err)
 				}
 			}
 			return nil
@@ -132,7 +134,7 @@ func (w *writer) write(ctx context.Context, p *placement) error {
 	return group.Wait()
 }
 
-func (w *writer) writeJob(objects *gitops.Reader, p *placement, j *job) error {
+func (w *writer) writeJob(objects *gitops.Reader, p *change, j *job) error {
 	dir, err := p.root.OpenRoot(p.inRoot(j.rel))
 	if err != nil {
 		return err
@@ -141,12 +143,12 @@ func (w *writer) writeJob(objects *gitops.Reader, p *placement, j *job) error {
 	j.written = make([]gitops.Seen, len(j.write))
 	for i, e := range j.write {
 		if !j.fresh {
-			if err := w.clear(p.root, p.inRoot(join(j.rel, e.name))); err != nil {
+			if err := w.clear(p.root, p.inRoot(join(j.rel, e.Name))); err != nil {
 				return err
 			}
 		}
-		if err := w.writeEntry(objects, p, dir, join(j.rel, e.name), e, &j.written[i]); err != nil {
-			return fmt.Errorf("write %q: %w", p.path(join(j.rel, e.name)), err)
+		if err := w.writeEntry(objects, p, dir, join(j.rel, e.Name), e, &j.written[i]); err != nil {
+			return fmt.Errorf("write %q: %w", p.path(join(j.rel, e.Name)), err)
 		}
 		fault.Point("restore.file")
 		w.advance(1)
@@ -154,81 +156,81 @@ func (w *writer) writeJob(objects *gitops.Reader, p *placement, j *job) error {
 	return nil
 }
 
-func (w *writer) writeEntry(objects *gitops.Reader, p *placement, dir *os.Root, rel string, e *entry, written *gitops.Seen) error {
+func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
 	switch {
-	case e.kind == fs.ModeSymlink:
-		target, err := objects.Read(e.id, gitops.Blob, unix.PathMax)
+	case e.Kind == fs.ModeSymlink:
+		target, err := objects.Read(e.ID, gitops.Blob, unix.PathMax)
 		if err != nil {
 			return err
 		}
-		return dir.Symlink(string(target), e.name)
-	case e.kind == fs.ModeNamedPipe:
+		return dir.Symlink(string(target), e.Name)
+	case e.Kind == fs.ModeNamedPipe:
 		handle, err := dir.Open(".")
 		if err != nil {
 			return err
 		}
 		defer handle.Close()
-		return errors.Join(unix.Mkfifoat(int(handle.Fd()), e.name, 0o600), dir.Chmod(e.name, snapshot.FileMode(e.perm)))
-	case e.link != 0:
+		return errors.Join(unix.Mkfifoat(int(handle.Fd()), e.Name, 0o600), dir.Chmod(e.Name, snapshot.FileMode(e.Perm)))
+	case e.Link != 0:
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		key := linkKey{p.root, e.link, e.id}
+		key := linkKey{p.root, e.Link, e.ID}
 		// Where the file system refuses a link, a copy has the same bytes.
 		if first, found := w.links[key]; found && p.root.Link(first, p.inRoot(rel)) == nil {
 			return nil
 		}
 		w.links[key] = p.inRoot(rel)
 	}
-	return p.writeFile(objects, dir, e, written)
+	return p.writeFile(objects, dir, rel, e, written)
 }
 
-func (p *placement) writeFile(objects *gitops.Reader, dir *os.Root, e *entry, written *gitops.Seen) error {
-	f, err := dir.OpenFile(e.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, fs.FileMode(e.perm&0o777))
+func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
+	f, err := dir.OpenFile(e.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, fs.FileMode(e.Perm&0o777))
 	if err != nil {
 		return err
 	}
 	defer f.Close()
 	out := &sparse{file: f}
-	if err := p.copy(objects, e, out); err != nil {
+	if err := p.Copy(objects, e, out); err != nil {
 		return err
 	}
 	var st unix.Stat_t
 	if err := errors.Join(out.finish(), unix.Fstat(int(f.Fd()), &st)); err != nil {
 		return err
 	}
-	if *written = gitops.SeenOf(&st); st.Mode&0o7777 != e.perm {
-		err = f.Chmod(snapshot.FileMode(e.perm))
+	if *written = gitops.SeenOf(&st); st.Mode&0o7777 != e.Perm {
+		err = f.Chmod(snapshot.FileMode(e.Perm))
 	}
-	if e.mtime != nil {
-		err = errors.Join(err, dir.Chtimes(e.name, time.Time{}, time.Unix(0, *e.mtime)))
+	if e.Mtime != nil {
+		err = errors.Join(err, dir.Chtimes(e.Name, time.Time{}, time.Unix(0, cmp.Or(p.renewed[rel], *e.Mtime))))
 		written.Mtime = 0 // the file system may round it
 	}
 	return errors.Join(err, f.Close())
 }
 
 // check looks at each file that was written, as it is now that all are.
-func (p *placement) check() error {
+func (p *change) check() error {
 	for _, j := range p.jobs {
 		for i, e := range j.write {
 			var st unix.Stat_t
-			rel, was := join(j.rel, e.name), j.written[i]
+			rel, was := join(j.rel, e.Name), j.written[i]
 			if err := unix.Lstat(p.path(rel), &st); err != nil {
-				return mismatch("%q was written, and is gone: %w", p.path(rel), err)
+				return mirror.Mismatch("%q was written, and is gone: %w", p.path(rel), err)
 			}
 			changed := was.Ino != 0 && (st.Ino != was.Ino || st.Size != was.Size || was.Mtime != 0 && st.Mtim.Nano() != was.Mtime)
-			if changed || kindOf(&st) != e.kind || e.kind != fs.ModeSymlink && st.Mode&0o777 != e.perm&0o777 {
-				return mismatch("%q is not as it was written", p.path(rel))
+			if changed || kindOf(&st) != e.Kind || e.Kind != fs.ModeSymlink && st.Mode&0o777 != e.Perm&0o777 {
+				return mirror.Mismatch("%q is not as it was written", p.path(rel))
 			}
-			p.settled(rel, e, &st)
+			p.settle(rel, e, &st)
 		}
 	}
 	return nil
 }
 
 // lock gives the directories their modes, which may forbid further writes.
-func (p *placement) lock() error {
+func (p *change) lock() error {
 	for _, j := range slices.Backward(p.jobs) {
-		err := p.root.Chmod(p.inRoot(j.rel), snapshot.FileMode(j.dir.perm))
+		err := p.root.Chmod(p.inRoot(j.rel), snapshot.FileMode(j.dir.Perm))
 		if isRoot := p.inRoot(j.rel) == "."; err != nil && !isRoot { // a root may be someone else's mount point
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -31,13 +31,13 @@ func (c *catalog) unknownSession() error {
 }
 
 // source reads the snapshot whose ID starts with prefix, or the main line's newest if that is empty.
-func (c *catalog) source(ctx context.Context, prefix string) (restore.Source, error) {
+func (c *catalog) source(ctx context.Context, prefix string) (mirror.Source, error) {
 	line, id, err := c.resolve(prefix)
 	if err != nil {
-		return restore.Source{}, err
+		return mirror.Source{}, err
 	}
 	m, _, err := line.Manifest(ctx, id)
-	return restore.Source{Line: line, Manifest: m}, err
+	return mirror.Source{Line: line, Manifest: m}, err
 }
 
 func (c *catalog) resolve(prefix string) (line *snapshot.Line, id string, err error) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -22,9 +22,9 @@ func (s *Session) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
 	})
 }
 
-func (s *Session) source(ctx context.Context, id string) (restore.Source, error) {
+func (s *Session) source(ctx context.Context, id string) (mirror.Source, error) {
 	if err := s.refreshOwn(ctx); err != nil {
-		return restore.Source{}, err
+		return mirror.Source{}, err
 	}
 	return (&catalog{options: s.options, lines: []*snapshot.Line{s.main}}).source(ctx, id)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -27,7 +28,7 @@ type RestoreOptions struct {
 }
 
 // RemoteMove says how the default branch of the workspace's remote has moved since a snapshot was saved.
-type RemoteMove = restore.RemoteMove
+type RemoteMove = mirror.RemoteMove
 
 // Restored is the result of a restore.
 type Restored struct {
@@ -84,7 +85,7 @@ func (s *Session) restore(ctx context.Context, o RestoreOptions) error {
 	if err != nil {
 		return s.withAlternative(ctx, c, id, err)
 	}
-	source := restore.Source{Line: line, Manifest: m}
+	source := mirror.Source{Line: line, Manifest: m}
 	restored := c.describeRestore(source)
 	next := claim{Writer: snapshot.NewID(), Restored: id}
 	options := restore.Options{
@@ -99,7 +100,9 @@ func (s *Session) restore(ctx context.Context, o RestoreOptions) error {
 		},
 	}
 	if o.From == "" {
-		options.Begin = func(ctx context.Context) error { return s.takeOver(ctx, &next, o.Snapshot == "", &restored) }
+		options.Begin = func(ctx context.Context, _ []mirror.Missing) error {
+			return s.takeOver(ctx, &next, o.Snapshot == "", &restored)
+		}
 	}
 	result, err := restore.Restore(ctx, source, options)
 	if err != nil {
@@ -143,7 +146,7 @@ func (c *catalog) selected(o RestoreOptions) string {
 	return o.Release
 }
 
-func (c *catalog) describeRestore(source restore.Source) Restored {
+func (c *catalog) describeRestore(source mirror.Source) Restored {
 	restored := Restored{Shown: source.Shown(), Transcript: source.Transcript}
 	for _, line := range c.lines {
 		var newer []api.Snapshot

@@ -23,8 +23,8 @@ import (
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
-	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm"
@@ -53,8 +53,8 @@ type Options struct {
 
 func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }
 
-func (o Options) places() restore.Places {
-	return restore.Places{Workspace: o.Workspace, Home: o.Home, ExtraRoots: o.ExtraRoots}
+func (o Options) places() mirror.Places {
+	return mirror.Places{Workspace: o.Workspace, Home: o.Home, ExtraRoots: o.ExtraRoots}
 }
 
 func (o Options) roots() []snapshot.Root {
@@ -120,7 +120,7 @@ type Session struct {
 	labels labelBook
 	// sent is nil until it is first needed.
 	sent  []journal.Sent
-	shelf restore.Shelf
+	shelf mirror.Shelf
 	// works has the fingerprints of the snapshots that this process made.
 	works map[string]string
 	// notices are warnings for the next save.
@@ -138,7 +138,7 @@ type Session struct {
 func Open(options Options) (*Session, error) {
 	s := &Session{options: options, turn: make(chan struct{}, 1), main: options.line(), works: map[string]string{}}
 	s.options.Private = append(slices.Clone(options.Private), options.State)
-	s.shelf = restore.Shelf{Dir: s.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
+	s.shelf = mirror.Shelf{Dir: s.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
 	s.trim = time.AfterFunc(trimAfter, debug.FreeOSMemory)
 	if err := s.open(); err != nil {
 		return nil, errors.Join(explain(err), s.Close())

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -17,7 +18,7 @@ import (
 // means the newest snapshot, and the start of one will do.
 
 // onShelf does work with the session's catalog and a temporary shelf.
-func onShelf[Result any](ctx context.Context, o Options, work func(*catalog, *restore.Shelf) (Result, error)) (result Result, err error) {
+func onShelf[Result any](ctx context.Context, o Options, work func(*catalog, *mirror.Shelf) (Result, error)) (result Result, err error) {
 	c, err := readCatalog(ctx, o, o.line())
 	if err != nil {
 		return result, err
@@ -28,7 +29,7 @@ func onShelf[Result any](ctx context.Context, o Options, work func(*catalog, *re
 	}
 	defer os.RemoveAll(dir)
 	if dir, err = filepath.EvalSymlinks(dir); err == nil {
-		result, err = work(c, &restore.Shelf{Dir: dir, Places: o.places(), Versions: map[string]string{}})
+		result, err = work(c, &mirror.Shelf{Dir: dir, Places: o.places(), Versions: map[string]string{}})
 	}
 	return result, explain(err)
 }
@@ -65,7 +66,7 @@ func Show(ctx context.Context, o Options, id string) (api.Shown, error) {
 
 // Verify proves a way back to a snapshot. With rehearse set it also restores it into temporary space.
 func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verified, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *restore.Shelf) (api.Verified, error) {
+	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Verified, error) {
 		source, err := c.source(ctx, id)
 		if err != nil {
 			return api.Verified{}, err
@@ -80,12 +81,12 @@ func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verif
 
 // Diff compares a snapshot with another or, if to is empty, with the disk. Patch may be nil.
 func Diff(ctx context.Context, o Options, from, to string, patch io.Writer) (api.Diff, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *restore.Shelf) (diff api.Diff, err error) {
+	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (diff api.Diff, err error) {
 		older, err := c.source(ctx, from)
 		if err != nil {
 			return diff, err
 		}
-		var newer restore.Source
+		var newer mirror.Source
 		if to == "" {
 			newer, err = snapshotAside(ctx, o, filepath.Join(shelf.Dir, "now"))
 		} else if newer, err = c.source(ctx, to); err == nil {
@@ -101,7 +102,7 @@ func Diff(ctx context.Context, o Options, from, to string, patch io.Writer) (api
 }
 
 // snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot.
-func snapshotAside(ctx context.Context, o Options, dir string) (source restore.Source, err error) {
+func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Source, err error) {
 	aside := o
 	aside.State, aside.Identities = filepath.Join(dir, "state"), nil
 	aside.Private = append([]string{o.State, filepath.Dir(dir)}, o.Private...)
@@ -113,12 +114,12 @@ func snapshotAside(ctx context.Context, o Options, dir string) (source restore.S
 		return source, err
 	}
 	_, err = s.Save(ctx, SaveOptions{})
-	return restore.Source{Line: s.main, Manifest: s.last.manifest}, errors.Join(err, s.Close())
+	return mirror.Source{Line: s.main, Manifest: s.last.manifest}, errors.Join(err, s.Close())
 }
 
 // Export writes a snapshot to output: as one Git bundle or, given paths, as those files beneath it.
 func Export(ctx context.Context, o Options, id, output string, paths []string) (api.Exported, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *restore.Shelf) (api.Exported, error) {
+	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Exported, error) {
 		source, err := c.source(ctx, id)
 		if err != nil {
 			return api.Exported{}, err
@@ -127,7 +128,7 @@ func Export(ctx context.Context, o Options, id, output string, paths []string) (
 		if len(paths) == 0 {
 			exported.Refs, err = shelf.ExportBundle(ctx, source, output)
 		} else {
-			exported.Files, err = shelf.ExportFiles(ctx, source, output, paths)
+			exported.Files, err = restore.ExportFiles(ctx, shelf, source, output, paths)
 		}
 		return exported, err
 	})

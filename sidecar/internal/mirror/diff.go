@@ -1,4 +1,4 @@
-package restore
+package mirror
 
 import (
 	"context"
@@ -13,29 +13,29 @@ import (
 )
 
 // files returns the files and links of every worktree, by their names in reports.
-func (ms *mirrors) files(ctx context.Context) (map[api.Path]*entry, error) {
-	files := map[api.Path]*entry{}
-	for _, p := range ms.worktrees() {
-		top, err := p.load(ctx)
+func (m *Mirror) files(ctx context.Context) (map[api.Path]*Entry, error) {
+	files := map[api.Path]*Entry{}
+	for _, p := range m.Worktrees() {
+		top, err := p.Load(ctx)
 		if err != nil {
 			return nil, err
 		}
-		top.walk(string(p.At.Path), func(rel string, e *entry) {
-			if !e.isDir() && e.id != "" && e.name != ".git" {
-				files[ms.Roots[p.At.Root].Name(rel)] = e
+		top.Walk(string(p.At.Path), func(rel string, e *Entry) {
+			if !e.IsDir() && e.ID != "" && e.Name != ".git" {
+				files[m.Roots[p.At.Root].Name(rel)] = e
 			}
 		})
 	}
 	return files, nil
 }
 
-// worktrees returns the worktrees, by their names in reports.
-func (ms *mirrors) worktrees() map[api.Path]*part {
-	worktrees := map[api.Path]*part{}
-	for _, mr := range ms.list {
-		for _, p := range mr.parts {
+// Worktrees returns the worktrees, by their names in reports.
+func (m *Mirror) Worktrees() map[api.Path]*Part {
+	worktrees := map[api.Path]*Part{}
+	for _, r := range m.Repos {
+		for _, p := range r.Parts {
 			if p.Kind == snapshot.Worktree {
-				worktrees[ms.Name(p.At)] = p
+				worktrees[m.Name(p.At)] = p
 			}
 		}
 	}
@@ -44,21 +44,21 @@ func (ms *mirrors) worktrees() map[api.Path]*part {
 
 // Inventory returns the object of each file in a snapshot, and each piece of [snapshot.GitState], by its name in reports.
 func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gitops.ID, error) {
-	ms, err := s.open(ctx, source)
+	m, err := s.Open(ctx, source, nil)
 	if err != nil {
 		return nil, err
 	}
-	files, err := ms.files(ctx)
+	files, err := m.files(ctx)
 	ids := make(map[api.Path]gitops.ID, len(files))
 	for name, e := range files {
-		ids[name] = e.id
+		ids[name] = e.ID
 	}
-	for _, mr := range ms.list {
-		for _, p := range mr.parts {
+	for _, r := range m.Repos {
+		for _, p := range r.Parts {
 			if p.Kind == snapshot.Worktree {
 				continue
 			}
-			for rel, value := range snapshot.GitState(p.Commit, string(p.Branch), p.refs, p.indexDiff) {
+			for rel, value := range snapshot.GitState(p.Commit, string(p.Branch), p.Refs, p.IndexDiff) {
 				ids[source.Roots[p.At.Root].Name(join(string(p.At.Path), rel))] = value
 			}
 		}
@@ -68,11 +68,11 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 
 // Diff lists the files that differ between two snapshots. If patch is not nil, it gets the differences themselves.
 func (s *Shelf) Diff(ctx context.Context, from, to Source, patch io.Writer) ([]api.Change, error) {
-	var sides [2]*mirrors
-	var files [2]map[api.Path]*entry
+	var sides [2]*Mirror
+	var files [2]map[api.Path]*Entry
 	for i, source := range []Source{from, to} {
 		var err error
-		if sides[i], err = s.open(ctx, source); err != nil {
+		if sides[i], err = s.Open(ctx, source, nil); err != nil {
 			return nil, err
 		}
 		if files[i], err = sides[i].files(ctx); err != nil {
@@ -83,7 +83,7 @@ func (s *Shelf) Diff(ctx context.Context, from, to Source, patch io.Writer) ([]a
 	for name, was := range files[0] {
 		if now := files[1][name]; now == nil {
 			changes = append(changes, api.Change{Path: name, Kind: "deleted"})
-		} else if now.id != was.id || now.kind != was.kind || now.perm&0o100 != was.perm&0o100 {
+		} else if now.ID != was.ID || now.Kind != was.Kind || now.Perm&0o100 != was.Perm&0o100 {
 			changes = append(changes, api.Change{Path: name, Kind: "modified"})
 		}
 	}
@@ -96,17 +96,17 @@ func (s *Shelf) Diff(ctx context.Context, from, to Source, patch io.Writer) ([]a
 	if patch == nil {
 		return changes, nil
 	}
-	return changes, writePatch(ctx, patch, sides[0].worktrees(), sides[1].worktrees())
+	return changes, writePatch(ctx, patch, sides[0].Worktrees(), sides[1].Worktrees())
 }
 
-func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*part) error {
+func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part) error {
 	all := maps.Clone(from)
 	maps.Copy(all, to)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		prefix := strings.TrimPrefix(strings.Trim(string(name), "/")+"/", "./")
-		pairs := [][2]*part{{from[name], to[name]}}
-		if from[name] != nil && to[name] != nil && from[name].mirror.Key != to[name].mirror.Key { // they share no objects
-			pairs = [][2]*part{{from[name], nil}, {nil, to[name]}}
+		pairs := [][2]*Part{{from[name], to[name]}}
+		if from[name] != nil && to[name] != nil && from[name].Repo.Key != to[name].Repo.Key { // they share no objects
+			pairs = [][2]*Part{{from[name], nil}, {nil, to[name]}}
 		}
 		for _, pair := range pairs {
 			if err := patchPair(ctx, w, pair, prefix); err != nil {
@@ -117,18 +117,18 @@ func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*part) e
 	return nil
 }
 
-func patchPair(ctx context.Context, w io.Writer, pair [2]*part, prefix string) (err error) {
+func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string) (err error) {
 	var trees [2]gitops.ID
 	var scratch *gitops.Scratch
 	for i, p := range pair {
 		if p != nil {
-			if err := p.mirror.fetchPromised(ctx); err != nil {
+			if err := p.Repo.FetchPromised(ctx); err != nil {
 				return err
 			}
 			if trees[i], err = p.wholeTree(ctx); err != nil {
 				return err
 			}
-			scratch = p.mirror.scratch
+			scratch = p.Repo.Scratch
 		}
 	}
 	return scratch.Patch(ctx, w, trees[0], trees[1], prefix)

@@ -1,0 +1,137 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Top returns the part's own directory, without its children.
+func (p *Part) Top() *Entry {
+	return &Entry{Kind: fs.ModeDir, Perm: p.Mode, ID: p.Files, Notes: p.Notes}
+}
+
+// Load returns the part's own directory, with all that is beneath it.
+func (p *Part) Load(ctx context.Context) (*Entry, error) {
+	objects, err := p.Repo.Scratch.Reader(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer objects.Close()
+	top := p.Top()
+	_, err = loader{objects: objects, part: p, loaded: map[[2]gitops.ID]directory{}}.fill(top, 0)
+	return top, Damaged(ctx, err)
+}
+
+// loader reads a part's trees. It reads each only once, so that a few trees that stand for billions of files are
+// counted, and refused, quickly.
+type loader struct {
+	objects *gitops.Reader
+	part    *Part
+	loaded  map[[2]gitops.ID]directory
+}
+
+type directory struct {
+	children []*Entry
+	omitted  []snapshot.Omission
+	// count is the number of entries at any depth.
+	count int64
+}
+
+// fill gives a directory all that is beneath it, and counts that.
+func (l loader) fill(dir *Entry, depth int) (count int64, err error) {
+	const deepest = 2048
+	if depth > deepest {
+		return 0, snapshot.Unsafe("its directories are nested more than %d deep", deepest)
+	}
+	key := [2]gitops.ID{dir.ID, dir.Notes}
+	d, known := l.loaded[key]
+	if !known {
+		if d, err = l.read(dir, depth); err != nil {
+			return 0, err
+		}
+		l.loaded[key] = d
+	}
+	dir.Children, dir.Omitted = d.children, d.omitted
+	return d.count, nil
+}
+
+func (l loader) read(dir *Entry, depth int) (d directory, err error) {
+	if d.children, d.omitted, err = l.part.List(l.objects, dir); err != nil {
+		return d, err
+	}
+	for _, e := range d.children {
+		d.count++
+		if e.IsDir() {
+			beneath, err := l.fill(e, depth+1)
+			if err != nil {
+				return d, err
+			}
+			d.count += beneath
+		}
+		if d.count > l.part.Entries {
+			return d, snapshot.Unsafe("it has more than the %d files that it claims", l.part.Entries)
+		}
+	}
+	return d, nil
+}
+
+// List reads one directory: its entries, sorted and without their children, and what was left out of it.
+func (p *Part) List(objects *gitops.Reader, dir *Entry) ([]*Entry, []snapshot.Omission, error) {
+	record := readRecord(objects, dir.Notes)
+	notes, notesErr := snapshot.ParseNotes(record.blob(snapshot.NotesBlob))
+	omitted, omittedErr := snapshot.ParseOmissions(record.blob(snapshot.OmissionsBlob))
+	listed, err := objects.Tree(dir.ID)
+	if err := errors.Join(record.err, notesErr, omittedErr, err); err != nil {
+		return nil, nil, err
+	}
+	noted := make(map[string]snapshot.Note, len(notes))
+	for _, note := range notes {
+		noted[string(note.Name)] = note
+		if note.Form == snapshot.EmptyDir || note.Form == snapshot.FIFO {
+			listed = append(listed, gitops.TreeEntry{Name: snapshot.Escape(string(note.Name)), Mode: gitops.ModeFile})
+		}
+	}
+	entries := make([]*Entry, len(listed))
+	for i, listing := range listed {
+		name := snapshot.Unescape(listing.Name)
+		if entries[i], err = p.entry(name, listing, noted[name]); err != nil {
+			return nil, nil, err
+		}
+		if entries[i].IsDir() {
+			entries[i].Notes = record.entries[snapshot.NotesPrefix+name]
+		}
+	}
+	sortEntries(entries)
+	for i, e := range entries {
+		if !snapshot.ValidName(e.Name) || i > 0 && e.Name == entries[i-1].Name {
+			return nil, nil, snapshot.Unsafe("it has a file named %.200q", e.Name)
+		}
+	}
+	return entries, omitted, nil
+}
+
+func (p *Part) entry(name string, listed gitops.TreeEntry, note snapshot.Note) (*Entry, error) {
+	e := &Entry{Name: name, ID: listed.ID, Form: note.Form, Mtime: note.Mtime, Link: note.Link, Converted: note.Converted, Removed: note.Removed}
+	isFile := listed.Mode == gitops.ModeFile || listed.Mode == gitops.ModeExec
+	switch {
+	case note.Form == snapshot.EmptyDir, listed.Mode == gitops.ModeGitlink:
+		e.Kind, e.ID = fs.ModeDir, ""
+	case note.Form == snapshot.FIFO:
+		e.Kind = fs.ModeNamedPipe
+	case note.Form == snapshot.Chunks && listed.Mode == gitops.ModeTree, note.Form != snapshot.Chunks && isFile:
+	case note.Form == "" && listed.Mode == gitops.ModeTree:
+		e.Kind = fs.ModeDir
+	case note.Form == "" && listed.Mode == gitops.ModeSymlink:
+		e.Kind = fs.ModeSymlink
+	default:
+		return nil, snapshot.Unsafe("%.200q has mode %o and form %q", name, listed.Mode, note.Form)
+	}
+	if e.Perm = snapshot.UsualMode(listed.Mode, e.IsDir(), p.Umask); note.Mode != nil {
+		e.Perm = *note.Mode
+	}
+	return e, nil
+}

@@ -1,0 +1,245 @@
+// Package mirror fetches a snapshot's objects and checks them. Verify, diff, export and the restore all read a mirror.
+//
+// Each of the snapshot's repositories gets a scratch repository, which holds its bundles and the history that those
+// build on. Nothing else is written. A snapshot is untrusted: every name, count and byte is checked before it is given
+// out, and nothing in it is run.
+package mirror
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Source is a snapshot and the line that holds it.
+type Source struct {
+	Line *snapshot.Line
+	*snapshot.Manifest
+}
+
+// Order says which of a snapshot's repositories to fetch, to where, and with what help.
+type Order struct {
+	// Dirs has, by key, the directory in which each wanted repository's scratch repository is made. One that is there
+	// already is used again.
+	Dirs map[string]string
+	// Temp takes the downloads.
+	Temp string
+	// Places are searched for repositories that lend their objects and their access to the remotes.
+	Places Places
+	// Doomed, if not nil, selects the paths that no remote may depend on.
+	Doomed func(path string) bool
+	// Versions has the store's version of each payload that the scratch repositories hold. It must not be nil.
+	Versions map[string]string
+	// Seed, if not nil, may add history to a repository's scratch before any is fetched. Calls may overlap.
+	Seed func(context.Context, *Repository)
+
+	// restoring means that the repositories will stand in the places, and can count only on what stays there.
+	restoring bool
+}
+
+// Mirror is a snapshot on this machine.
+type Mirror struct {
+	Source
+	// Repos are the repositories that were wanted, less the missing ones.
+	Repos []*Repository
+	// Missing are those whose history could not be fetched. The workspace's own is never one.
+	Missing []Missing
+
+	order     Order
+	readBytes int64
+}
+
+// Missing is a repository that had to be left out.
+type Missing struct {
+	*snapshot.Repository
+	Why error
+}
+
+// Repository is one of a snapshot's repositories, on this machine.
+type Repository struct {
+	*snapshot.Repository
+	Scratch *gitops.Scratch
+	// Prerequisites are the commits that its bundles build on.
+	Prerequisites []gitops.ID
+	// Needs are the objects that must come back, and Wants those that do if a remote has them.
+	Needs, Wants []gitops.ID
+	// Staged is a tree of the indexes' blobs.
+	Staged gitops.ID
+	// Parts are the manifest's, with their entries in the state commit.
+	Parts []*Part
+	// StoredLFS is the content that was saved from under lfs.storage. [Fetch] puts it in the scratch repository.
+	StoredLFS []gitops.Pointer
+
+	// top means that it is the workspace's own.
+	top bool
+	// routes has one for each of the remotes.
+	routes []route
+	// payloads holds the objects that each payload brought.
+	payloads  map[string]gitops.IDSet
+	leftToLFS []gitops.Pointer
+	// lfsChunks has the chunks of that content, by OID.
+	lfsChunks map[string]gitops.ID
+}
+
+// Fetch gets all that a restore into order.Places needs, and checks it. Each scratch repository then holds the packs
+// that its restored repository is to have.
+func Fetch(ctx context.Context, source Source, order Order) (*Mirror, error) {
+	order.restoring = true
+	m, err := prepare(ctx, source, order)
+	if err != nil {
+		return nil, err
+	}
+	err = m.each(ctx, func(ctx context.Context, r *Repository) error {
+		if order.Seed != nil {
+			order.Seed(ctx, r)
+		}
+		return r.fetchBase(ctx)
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.unpack(ctx); err != nil {
+		return nil, err
+	}
+	fault.Point("restore.fetched")
+	return m, m.each(ctx, func(ctx context.Context, r *Repository) error {
+		for _, step := range []func(context.Context) error{r.checkObjects, r.fetchWanted, r.FetchPromised, r.packHistory, r.unpackLFS} {
+			if err := step(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// each does work on several repositories at once, so that no silent remote holds up another. Those for which it finds
+// no history become missing.
+func (m *Mirror) each(ctx context.Context, work func(context.Context, *Repository) error) error {
+	const atOnce = 8
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(atOnce)
+	lost := make([]error, len(m.Repos))
+	for i, r := range m.Repos {
+		group.Go(func() error {
+			err := work(ctx, r)
+			if !r.top && api.CodeOf(err) == api.CodeHistoryUnavailable {
+				lost[i], err = err, nil
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	var kept []*Repository
+	for i, r := range m.Repos {
+		if lost[i] == nil {
+			kept = append(kept, r)
+		} else {
+			m.Missing = append(m.Missing, Missing{r.Repository, lost[i]})
+		}
+	}
+	m.Repos = kept
+	return err
+}
+
+// prepare makes the scratch repositories. It contacts no one.
+func prepare(ctx context.Context, source Source, order Order) (*Mirror, error) {
+	if err := source.checkListed(); err != nil {
+		return nil, err
+	}
+	m := &Mirror{Source: source, order: order}
+	top, _ := source.Top()
+	workspace := order.Places.occupant(ctx, source.Manifest, top)
+	for i := range source.Repositories {
+		saved := &source.Repositories[i]
+		if order.Dirs[saved.Key] == "" {
+			continue
+		}
+		scratch, err := gitops.NewScratch(filepath.Join(order.Dirs[saved.Key], saved.Key), saved.Format)
+		if err != nil {
+			return nil, err
+		}
+		r := &Repository{
+			Repository: saved, Scratch: scratch, Prerequisites: snapshot.Prerequisites(source.Payloads, saved.Key),
+			top: saved == top, payloads: map[string]gitops.IDSet{},
+		}
+		local := workspace
+		if !r.top {
+			local = order.Places.occupant(ctx, source.Manifest, saved)
+		}
+		r.chooseRoutes(order, local, workspace)
+		if local != nil && (!order.restoring || local.CommonDir == order.Places.Path(source.Manifest, Anchor(saved).At)) {
+			if err := r.borrow(local); err != nil {
+				return nil, err
+			}
+		}
+		m.Repos = append(m.Repos, r)
+	}
+	return m, nil
+}
+
+// Find returns the repository with a key, or nil.
+func (m *Mirror) Find(key string) *Repository {
+	if i := slices.IndexFunc(m.Repos, func(r *Repository) bool { return r.Key == key }); i >= 0 {
+		return m.Repos[i]
+	}
+	return nil
+}
+
+func (r *Repository) partial() bool { return len(r.Remotes) > 0 && r.Remotes[0].Filter != "" }
+
+// borrow uses a local repository's objects, if a commit that it has comes with all that the snapshot's did.
+func (r *Repository) borrow(local *gitops.Repo) error {
+	shallow, err := local.Shallow()
+	remotes := local.Remotes()
+	cutOff := err != nil || len(shallow) > 0 && !slices.Equal(shallow, r.Shallow)
+	filtered := len(remotes) > 0 && remotes[0].Filter != "" && !r.partial()
+	if local.Format != r.Format || cutOff || filtered {
+		return nil // what is not borrowed is fetched
+	}
+	return r.Scratch.Borrow(local)
+}
+
+// fetchBase gets what must be here before the bundles can be applied.
+func (r *Repository) fetchBase(ctx context.Context) error {
+	if err := r.fetchPrerequisites(ctx); err != nil {
+		return err
+	}
+	return r.fetchHeadTrees(ctx)
+}
+
+func scrubbed(text string) string { return string(exclude.ScrubURLs([]byte(text))) }
+
+// Fatal returns err if it says nothing about a repository, a remote or the snapshot: time or room has run out.
+func Fatal(ctx context.Context, err error) error {
+	if err != nil && (ctx.Err() != nil || errors.Is(err, syscall.ENOSPC)) {
+		return err
+	}
+	return nil
+}
+
+// fatalOr returns err if it is fatal, and else the verdict that it leads to.
+func fatalOr(ctx context.Context, err, verdict error) error { return cmp.Or(Fatal(ctx, err), verdict) }
+
+// Damaged blames the snapshot for a failure to read its objects.
+func Damaged(ctx context.Context, err error) error {
+	switch {
+	case Fatal(ctx, err) != nil || api.CodeOf(err) != api.CodeFailed:
+		return err
+	case errors.Is(err, gitops.ErrMissing) || gitops.Refused(err):
+		return api.Errorf(api.CodeObjectsMissing, "the snapshot lacks an object: %w", err)
+	case errors.Is(err, gitops.ErrUnexpected) || errors.Is(err, gitops.ErrBadIndex):
+		return snapshot.Unsafe("%w", err)
+	}
+	return err
+}

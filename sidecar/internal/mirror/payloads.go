@@ -1,0 +1,142 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/journal"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// checkListed fails early if the store lacks a payload.
+func (s Source) checkListed() error {
+	for _, payload := range s.Payloads {
+		if s.Line.PayloadVersion(payload.ID) == "" {
+			return snapshot.MissingPayload(payload.ID)
+		}
+	}
+	return nil
+}
+
+// unpack reads the payloads, but for those that are already in the mirror and unchanged in the store.
+func (m *Mirror) unpack(ctx context.Context) error {
+	advance := progress.Step(ctx, api.Progress{Step: "download", Total: snapshot.StoredBytes(m.Payloads), Bytes: true})
+	for _, payload := range m.Payloads {
+		wanted := slices.ContainsFunc(payload.Bundles, func(b snapshot.Bundle) bool { return m.Find(b.Repository) != nil })
+		if !wanted || m.order.Versions[payload.ID] == m.Line.PayloadVersion(payload.ID) && m.index(payload) == nil {
+			advance(payload.Size)
+			continue
+		}
+		delete(m.order.Versions, payload.ID)
+		version, err := m.Line.ReadPayload(ctx, payload, m.order.Temp, advance, func(bundle snapshot.Bundle, data io.Reader) error {
+			r := m.Find(bundle.Repository)
+			if r == nil {
+				return nil
+			}
+			if err := r.Scratch.KeepPacks(func(name string) bool { return name != payload.ID }); err != nil {
+				return err
+			}
+			err := r.Scratch.Unbundle(ctx, data, payload.ID)
+			if Fatal(ctx, err) == nil && (gitops.Refused(err) || errors.Is(err, gitops.ErrNotBundle)) {
+				return api.Errorf(api.CodeObjectsMissing, "payload %s cannot be applied: %w", payload.ID, err)
+			}
+			return err
+		})
+		if err == nil {
+			err = m.index(payload)
+		}
+		if err != nil {
+			return err
+		}
+		m.order.Versions[payload.ID], m.readBytes = version, m.readBytes+payload.Size
+	}
+	for _, r := range m.Repos {
+		if err := r.open(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Mirror) index(payload snapshot.Payload) (err error) {
+	for _, bundle := range payload.Bundles {
+		if r := m.Find(bundle.Repository); r != nil && err == nil {
+			r.payloads[payload.ID], err = r.Scratch.PackIDs(payload.ID)
+		}
+	}
+	return err
+}
+
+// open reads the state, once the bundles are in.
+func (r *Repository) open(ctx context.Context) error {
+	fetched, err := r.Scratch.Shallow()
+	if err != nil {
+		return err
+	}
+	present, _, err := r.Scratch.Partition(ctx, r.Shallow)
+	if err := errors.Join(err, r.Scratch.SetShallow(gitops.Distinct(fetched, present))); err != nil {
+		return err
+	}
+	return Damaged(ctx, r.readState(ctx))
+}
+
+func (r *Repository) inPayloads(id gitops.ID) bool {
+	for _, objects := range r.payloads {
+		if objects.Has(id) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkObjects shows that the payloads and the prerequisites hold all that the snapshot names, whatever else the
+// mirror has borrowed.
+func (r *Repository) checkObjects(ctx context.Context) error {
+	objects, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: append(slices.Clone(r.Needs), r.State), Prerequisites: r.Prerequisites})
+	if err != nil {
+		return Damaged(ctx, err)
+	}
+	if r.partial() { // what it lacks is on its remote
+		missing = nil
+	}
+	objects = slices.DeleteFunc(objects, func(o gitops.Named) bool { return r.inPayloads(o.ID) })
+	if len(objects) > 0 && !r.partial() {
+		// Git lists some objects that only older history has. Finding those takes a walk through all of it.
+		older, _, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: r.Prerequisites})
+		if err != nil {
+			return Damaged(ctx, err)
+		}
+		inHistory := map[gitops.ID]bool{}
+		for _, object := range older {
+			inHistory[object.ID] = true
+		}
+		for _, object := range objects {
+			if !inHistory[object.ID] {
+				missing = append(missing, object.ID)
+			}
+		}
+	}
+	if len(missing) > 0 {
+		return api.Errorf(api.CodeObjectsMissing, "the snapshot lacks %d objects, such as %s", len(missing), missing[0])
+	}
+	return nil
+}
+
+// Sent returns what the journal should know of the payloads.
+func (m *Mirror) Sent() []journal.Sent {
+	var sent []journal.Sent
+	for _, r := range m.Repos {
+		for payload, objects := range r.payloads {
+			tips := slices.DeleteFunc(slices.Clone(r.Needs), func(id gitops.ID) bool { return !objects.Has(id) })
+			sent = append(sent, journal.Sent{
+				Payload: payload, Repository: r.Key, Version: m.order.Versions[payload], Objects: string(objects), Tips: string(gitops.NewIDSet(tips)),
+			})
+		}
+	}
+	return sent
+}

@@ -1,0 +1,163 @@
+package mirror
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Shelf is a directory of scratch repositories that outlasts one call, so that a payload is read back once.
+type Shelf struct {
+	Dir string
+	// Places are where repositories may be found whose history need not be fetched.
+	Places Places
+	// Versions has the store's version of each payload that was read back. It must not be nil.
+	Versions map[string]string
+}
+
+// order asks for the repositories that wanted selects, or for all if it is nil.
+func (s *Shelf) order(source Source, wanted func(*snapshot.Repository) bool) Order {
+	order := Order{Dirs: map[string]string{}, Temp: s.Dir, Places: s.Places, Versions: s.Versions}
+	for i := range source.Repositories {
+		if r := &source.Repositories[i]; wanted == nil || wanted(r) {
+			order.Dirs[r.Key] = s.Dir
+		}
+	}
+	return order
+}
+
+// Open makes the repositories of a snapshot readable: those that wanted selects, or all if it is nil.
+func (s *Shelf) Open(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+	m, err := prepare(ctx, source, s.order(source, wanted))
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range m.Repos {
+		if err := r.fetchBase(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return m, m.unpack(ctx)
+}
+
+// Verify proves a way back to a snapshot: each remote holds the prerequisites for good, each payload is in the store
+// and matches its digest, and together they hold every object that the snapshot names.
+func (s *Shelf) Verify(ctx context.Context, source Source) (api.Verified, error) {
+	m, err := prepare(ctx, source, s.order(source, nil))
+	if err != nil {
+		return api.Verified{}, err
+	}
+	s.clear(m)
+	for _, r := range m.Repos {
+		if err := r.checkRemote(ctx); err != nil {
+			return api.Verified{}, err
+		}
+	}
+	if err := m.unpack(ctx); err != nil {
+		return api.Verified{}, err
+	}
+	progress.Step(ctx, api.Progress{Step: "check objects"})
+	for _, r := range m.Repos {
+		if err := errors.Join(r.checkObjects(ctx), r.checkLFS(ctx)); err != nil {
+			return api.Verified{}, err
+		}
+	}
+	return api.Verified{Shown: source.Shown(), Payloads: len(source.Payloads), ReadBytes: m.readBytes}, nil
+}
+
+// Shown describes the snapshot in full.
+func (s Source) Shown() api.Shown {
+	shown := s.Show()
+	shown.Snapshot = s.Line.Describe(s.Manifest)
+	return shown
+}
+
+// clear removes what the snapshot does not use. What stays by mistake only takes room.
+func (s *Shelf) clear(m *Mirror) {
+	used := func(id string) bool {
+		return slices.ContainsFunc(m.Payloads, func(p snapshot.Payload) bool { return p.ID == id })
+	}
+	maps.DeleteFunc(s.Versions, func(id, _ string) bool { return !used(id) })
+	entries, _ := os.ReadDir(s.Dir)
+	for _, entry := range entries {
+		if r := m.Find(entry.Name()); r != nil {
+			_ = r.Scratch.KeepPacks(used)
+		} else {
+			_ = os.RemoveAll(filepath.Join(s.Dir, entry.Name()))
+		}
+	}
+}
+
+func (r *Repository) unreachable(ctx context.Context, err error) error {
+	return fatalOr(ctx, err, api.Errorf(api.CodeRemoteUnreachable, "the remote %q cannot be asked what it holds: %s", r.Remotes[0].URL, scrubbed(err.Error())).
+		WithHint("check the network and Git's credentials, or set capture.self_contained"))
+}
+
+// checkRemote shows that the prerequisites are on the remote's default branch or under its tags. That a server still
+// gives out a commit proves nothing: it may be about to collect it.
+func (r *Repository) checkRemote(ctx context.Context) error {
+	if len(r.Prerequisites) == 0 {
+		return nil
+	}
+	progress.Step(ctx, api.Progress{Step: "ask the remote"})
+	answer, err := r.ask(ctx, 0)
+	if err != nil {
+		return r.unreachable(ctx, err)
+	}
+	lost, err := r.notHeld(ctx, answer)
+	if err == nil && len(lost) > 0 && len(answer.Tags) > 0 { // they may be under a tag that is not here
+		if err = r.Scratch.Fetch(ctx, r.remote(ctx, 0), gitops.Distinct(slices.Collect(maps.Values(answer.Tags))), 0); err == nil {
+			lost, err = r.notHeld(ctx, answer)
+		}
+	}
+	if err != nil {
+		return r.unreachable(ctx, err)
+	}
+	if len(lost) > 0 {
+		return r.unavailable(lost[0], "no longer has on its default branch or under a tag")
+	}
+	return nil
+}
+
+func (r *Repository) notHeld(ctx context.Context, answer *gitops.Advertised) ([]gitops.ID, error) {
+	held, err := r.Scratch.Held(ctx, r.remote(ctx, 0), answer)
+	if err != nil || !slices.ContainsFunc(r.Prerequisites, func(id gitops.ID) bool { return !slices.Contains(held, id) }) {
+		return nil, err
+	}
+	present, missing, err := r.Scratch.Partition(ctx, r.Prerequisites)
+	if err != nil {
+		return nil, err
+	}
+	division, err := r.Scratch.Divide(ctx, present, held)
+	return append(missing, slices.DeleteFunc(present, func(id gitops.ID) bool { return !division.Own[id] })...), err
+}
+
+// checkLFS shows that the remote still has the LFS content that was left to it.
+func (r *Repository) checkLFS(ctx context.Context) error {
+	if len(r.leftToLFS) == 0 || len(r.routes) == 0 {
+		return nil
+	}
+	held, err := r.Scratch.AskLFS(ctx, r.remote(ctx, 0), string(r.Remotes[0].LFSURL), r.leftToLFS)
+	if err != nil {
+		return r.unreachable(ctx, err)
+	}
+	for _, pointer := range r.leftToLFS {
+		if !held[pointer.OID] {
+			return r.lfsUnavailable(pointer, "it no longer has it")
+		}
+	}
+	return nil
+}
+
+func (r *Repository) lfsUnavailable(pointer gitops.Pointer, why string) error {
+	return api.Errorf(api.CodeHistoryUnavailable, "the snapshot needs LFS object %s from the remote %q: %s", pointer.OID, r.Remotes[0].URL, scrubbed(why)).
+		WithHint("install git-lfs, and push that object from any clone that has it")
+}

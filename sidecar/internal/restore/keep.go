@@ -1,0 +1,139 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// keeper copies files to their absolute paths beneath a directory.
+type keeper struct {
+	dir    string
+	spared []string
+	// notable counts the files that someone may want back.
+	notable int
+}
+
+// keepReplaced copies all that a plan overwrites or deletes, but for clean files of the occupants, which Git still has.
+// It returns a warning, unless that was only the bookkeeping of a clone.
+func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []string, err error) {
+	if t.Replaced == "" {
+		return nil, nil
+	}
+	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared}
+	for _, c := range planned.changes {
+		// What stays in place may yet be changed there, so a link would be no copy.
+		for _, rel := range c.databases {
+			err = errors.Join(err, k.keep(c.path(rel), func(string) bool { return false }))
+		}
+		if c.Part.Kind == snapshot.CommonDir && !c.guarded && t.earlier == nil && holdsWork(ctx, c.path("")) {
+			err = errors.Join(err, k.keep(c.path(""), func(path string) bool { return strings.Contains(path[len(c.path("")):], "/objects/") }))
+		}
+		for _, rel := range c.endangered(t.earlier != nil) {
+			before := k.notable
+			err = errors.Join(err, k.keep(c.path(rel), func(string) bool { return true }))
+			if c.Part.Kind != snapshot.Worktree && (!within(rel, "hooks") || strings.HasSuffix(rel, ".sample")) {
+				k.notable = before
+			}
+		}
+	}
+	if err == nil && k.notable > 0 { // the copies must be on disk before the originals go
+		err = syncFileSystem(k.dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("keep a copy of what the restore replaces: %w", err)
+	}
+	if k.notable == 0 {
+		return nil, nil
+	}
+	return []string{fmt.Sprintf("the restore replaced %s; copies are in %q", english.Plural(k.notable, "file", ""), k.dir)}, nil
+}
+
+// endangered returns the paths that a change destroys and Git cannot bring back. In a rerun, Git's word is not taken.
+func (c *change) endangered(rerun bool) []string {
+	uncommitted := c.uncommitted()
+	return slices.DeleteFunc(sorted(c.obstacles, c.outdated, c.leftovers), func(rel string) bool {
+		if _, obstacle := slices.BinarySearch(c.obstacles, rel); obstacle || rerun || !c.occupant.tracksAll(c.path(""), rel) {
+			return false
+		}
+		if isRealDir(c.path(rel)) {
+			return !slices.ContainsFunc(c.occupant.uncommitted, func(path string) bool { return within(path, rel) })
+		}
+		return !uncommitted[rel]
+	})
+}
+
+// holdsWork reports whether a Git directory has commits or staged changes that may exist nowhere else.
+func holdsWork(ctx context.Context, dir string) bool {
+	if !gitops.IsGitDir(dir) {
+		return false
+	}
+	repo, err := gitops.Open(ctx, dir, "")
+	if err != nil {
+		return true
+	}
+	commit, err := repo.Unpushed(ctx, nil)
+	return err != nil || commit != "" || repo.HasStaged(ctx)
+}
+
+// keep copies the files and links at and beneath a path. Those that mayLink selects can share their content with the copy.
+func (k *keeper) keep(top string, mayLink func(path string) bool) error {
+	if !isRealDir(filepath.Dir(top)) { // what a link leads to is not replaced
+		return nil
+	}
+	return filepath.WalkDir(top, func(path string, d fs.DirEntry, err error) error {
+		kept := filepath.Join(k.dir, path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil:
+			return err
+		case d.IsDir() && slices.Contains(k.spared, path):
+			return fs.SkipDir
+		case d.IsDir():
+			return os.MkdirAll(kept, 0o700)
+		case exists(kept) || d.Type()&^fs.ModeSymlink != 0: // pipes and sockets hold nothing
+			return nil
+		}
+		k.notable++
+		if err := os.MkdirAll(filepath.Dir(kept), 0o700); err != nil {
+			return err
+		}
+		if mayLink(path) && os.Link(path, kept) == nil {
+			return nil
+		}
+		return duplicate(path, kept)
+	})
+}
+
+// duplicate copies a file, with its mode and time, or a link.
+func duplicate(from, to string) error {
+	info, err := os.Lstat(from)
+	if err != nil {
+		return err
+	}
+	if info.Mode().Type() == fs.ModeSymlink {
+		target, err := os.Readlink(from)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(target, to)
+	}
+	f, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
+	if err != nil {
+		return err
+	}
+	return errors.Join(mirror.CopyFile(f, from), f.Close(), os.Chtimes(to, time.Time{}, info.ModTime()))
+}

@@ -1,0 +1,32 @@
+package restore
+
+import (
+	"os"
+	"slices"
+)
+
+// sparse writes to a file, and leaves holes where whole writes are zero.
+type sparse struct {
+	file *os.File
+	size int64
+	hole bool
+}
+
+func (s *sparse) Write(p []byte) (int, error) {
+	const block = 4096
+	s.hole = len(p) >= block && !slices.ContainsFunc(p, func(b byte) bool { return b != 0 })
+	if !s.hole {
+		if n, err := s.file.WriteAt(p, s.size); err != nil {
+			return n, err
+		}
+	}
+	s.size += int64(len(p))
+	return len(p), nil
+}
+
+func (s *sparse) finish() error {
+	if s.hole {
+		return s.file.Truncate(s.size)
+	}
+	return nil
+}
