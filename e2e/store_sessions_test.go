@@ -89,6 +89,22 @@ func TestSessionsAreListedAndRemovedWithNoKey(t *testing.T) {
 	}
 }
 
+func TestAnUnknownSessionNamesNearOnes(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	for _, name := range []string{"chat-4711", "other"} {
+		m.saveAs(name)
+	}
+	fresh := m.another()
+	for _, args := range [][]string{
+		{"restore", "--session", "chat-4171"}, {"restore", "--fork", "Chat-4711"}, {"show", "--session", "4711"}, {"verify", "--session", "chat_4711"},
+	} {
+		if said := fresh.fails(api.CodeUnknownSession, args...).Message; !strings.HasSuffix(said, `; did you mean "chat-4711"?`) {
+			t.Errorf("%q: %s", args, said)
+		}
+	}
+}
+
 func TestARemovalSparesAStoreWithinTheSession(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/fleet"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -26,8 +27,7 @@ func readCatalog(ctx context.Context, o Options, main *snapshot.Line) (*catalog,
 }
 
 func (c *catalog) unknownSession() error {
-	return api.Errorf(api.CodeUnknownSession, "the store %q has no snapshot of session %q", c.options.StoreName, c.options.Name).
-		WithHint("check --store and --session")
+	return fleet.Unknown(context.Background(), c.options.Store, c.options.StoreName, c.options.Name) // which has its own time limit
 }
 
 // source reads the snapshot whose ID starts with prefix, or the main line's newest if that is empty.
