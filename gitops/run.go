@@ -63,8 +63,11 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	if e.stderr == "" {
+	switch {
+	case e.stderr == "":
 		return fmt.Sprintf("git %s: %v", e.verb, e.cause)
+	case e.signal() != 0:
+		return fmt.Sprintf("git %s: %s; %v", e.verb, e.stderr, e.cause)
 	}
 	return fmt.Sprintf("git %s: %s", e.verb, e.stderr)
 }

@@ -47,4 +47,7 @@ func printSaved(w io.Writer, saved api.Saved) {
 		field(w, "uploaded", fmt.Sprintf("%s, after a %s scan", size(saved.UploadedBytes), escape(saved.Scan)))
 	}
 	printSkipped(w, saved.Skipped, false)
+	if hint := saved.Skipped.Hint(); hint != "" {
+		fmt.Fprintf(w, "To save it all, %s.\n", hint)
+	}
 }

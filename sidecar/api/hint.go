@@ -12,7 +12,7 @@ func ErrorOf(err error) *Error {
 	shown := &Error{Code: CodeOf(err), Message: err.Error(), cause: err}
 	if shown.Code == CodeFailed {
 		switch {
-		case errors.Is(err, syscall.ENOSPC):
+		case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 			shown.Code = CodeDiskFull
 		case errors.Is(err, context.Canceled):
 			shown.Code = CodeInterrupted
@@ -21,8 +21,28 @@ func ErrorOf(err error) *Error {
 	for inner, ok := errors.AsType[*Error](err); ok && shown.Hint == ""; inner, ok = errors.AsType[*Error](inner.cause) {
 		shown.Hint = inner.Hint
 	}
-	shown.Hint = cmp.Or(shown.Hint, usualHint(shown.Code))
+	shown.Hint = cmp.Or(shown.Hint, systemHint(err), usualHint(shown.Code))
 	return shown
+}
+
+// systemHint answers the refusals of the kernel that any step can meet.
+func systemHint(err error) string {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch errno {
+	case syscall.EMFILE, syscall.ENFILE:
+		return "raise tuck's limit on open files (`ulimit -n`, or LimitNOFILE in its unit)"
+	case syscall.EFBIG:
+		return "raise tuck's limit on file size (`ulimit -f`, or LimitFSIZE in its unit)"
+	case syscall.ENOMEM:
+		return "free some memory, and try again"
+	case syscall.EROFS:
+		return "mount that file system for writing, or name a place on another"
+	case syscall.EACCES, syscall.EPERM:
+		return "give the workspace's owner access to that path, or run tuck as its owner"
+	case syscall.EIO:
+		return "the disk or the mount is failing: look in `dmesg`"
+	}
+	return ""
 }
 
 func usualHint(code Code) string {
@@ -58,6 +78,8 @@ func usualHint(code Code) string {
 		return "restore into another directory, or add --force to overwrite that work"
 	case CodeRestoreUnfinished:
 		return "run `tuck restore` again"
+	case CodeDeadline:
+		return "check the link to the store with `tuck doctor`, or raise the time limit that ran out"
 	case CodeNoPrompt:
 		return "a prompt exists only after `tuck restore`"
 	}

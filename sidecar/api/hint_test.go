@@ -27,6 +27,10 @@ func TestErrorOf(t *testing.T) {
 		{api.Errorf(api.CodeDeadline, "late: %w", denied), api.CodeDeadline, "late: denied", "fix the keys"},
 		{api.Errorf(api.CodeDeadline, "late: %w", denied).WithHint("wait"), api.CodeDeadline, "late: denied", "wait"},
 		{fmt.Errorf("write: %w", syscall.ENOSPC), api.CodeDiskFull, "write: no space left on device", "free some space, and try again"},
+		{
+			&os.PathError{Op: "open", Path: "x", Err: syscall.EROFS}, api.CodeFailed, "open x: read-only file system",
+			"mount that file system for writing, or name a place on another",
+		},
 		{context.Canceled, api.CodeInterrupted, "context canceled", "run it again"},
 	} {
 		if got := api.ErrorOf(c.err); got.Code != c.code || got.Message != c.message || got.Hint != c.hint {

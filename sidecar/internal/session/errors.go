@@ -14,7 +14,9 @@ import (
 // explain gives a code to the failures that any step can meet.
 func explain(err error) error {
 	_, fromGit := errors.AsType[*gitops.Error](err)
-	switch {
+	switch advice := gitops.Advice(err); {
+	case advice != "": // whatever the step took it for, such as a remote that does not answer
+		return api.Errorf(api.CodeGit, "%w", err).WithHint(advice)
 	case api.CodeOf(err) != api.CodeFailed:
 		return err
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || journal.Full(err):

@@ -43,15 +43,10 @@ func (e partialError) Error() string {
 func causeOf(err error) sleep.Cause {
 	cause := sleep.Cause{Code: string(api.CodeOf(err)), Message: hook.Clip(err.Error())}
 	cause.Permanent = slices.Contains(permanent, api.CodeOf(err))
-	if coded, ok := errors.AsType[*api.Error](err); ok {
-		cause.Hint = hook.Clip(coded.Hint)
-	}
+	cause.Hint = hook.Clip(api.ErrorOf(err).Hint)
 	if partial, ok := errors.AsType[partialError](err); ok {
 		cause.Code = string(api.CodePartial)
-		cause.Hint = "delete, move or ignore what was left out, or raise capture.max_file and capture.max_total"
-		if facts.Files(partial.skipped, isHistory).Total > 0 {
-			cause.Hint = "check with `tuck doctor` that the Git remote answers and holds the history, or raise capture.max_total"
-		}
+		cause.Hint = hook.Clip(partial.skipped.Hint())
 		cause.Permanent = staysPartial(partial.skipped)
 	}
 	return cause
