@@ -4,7 +4,7 @@
 # make test-agents  the four coding agents, installed from npm, against a mock model
 # make lint      go vet and golangci-lint
 # make bench     the benchmarks; TUCK_BENCH_LINUX names a Linux repository for the large ones
-# make soak      all tests, with large counts and fresh seeds
+# make soak      all tests under the race detector, with large counts and fresh seeds
 # make install   the binary, units, man pages and completions, under PREFIX
 # make package   a static binary, a .deb, an .rpm and the dev container Feature, in dist/
 
@@ -15,7 +15,7 @@ DIST ?= dist
 VERSION ?= $(shell (git describe --tags --match 'v[0-9]*' || \
 	{ n=$$(git rev-list --count HEAD) && echo "0.0.0-$$n-g$$(git rev-parse --short HEAD)"; } || echo 0.0.0) 2>/dev/null | \
 	sed -E 's/^v//; s/-([0-9]+)-g/+\1.g/')
-# For go test. RACE=-race applies to all but the e2e tests, whose subject is another process.
+# For go test. RACE=-race applies to all but the e2e tests, where TESTFLAGS=-race also builds tuck with it.
 TESTFLAGS ?=
 RACE ?=
 
@@ -67,7 +67,7 @@ test-agents:
 		-exec 'unshare --map-root-user --net --mount' ./e2e
 
 soak: versitygw
-	TUCK_SOAK=1 go test -tags faults -count 1 -timeout 6h $(TESTFLAGS) ./...
+	TUCK_SOAK=1 go test -race -tags faults -count 1 -timeout 12h $(TESTFLAGS) ./...
 
 bench: versitygw
 	go test -run '^$$' -bench . -benchtime 1x -timeout 3h $(TESTFLAGS) ./e2e

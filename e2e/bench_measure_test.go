@@ -72,6 +72,11 @@ func printWithin(b *testing.B, c, peer *contender, limit float64) {
 	printTarget(b, "against "+peer.name, fmt.Sprintf("%.2f× the time", ratio), fmt.Sprintf("within %g×", limit), ratio <= limit)
 }
 
+func printFaster(b *testing.B, c, peer *contender, least float64) {
+	speed := peer.median() / c.median()
+	printTarget(b, "against "+peer.name, fmt.Sprintf("%.1f× faster", speed), fmt.Sprintf("%g×", least), speed >= least)
+}
+
 // processTree returns the given processes and all their descendants.
 func processTree(pids ...int) []int {
 	for i := 0; i < len(pids); i++ {

@@ -50,7 +50,7 @@ func newLinuxMachine(b *testing.B, clone string) *machine {
 	m.setWorkspace(filepath.Join(buildDir, clone))
 	m.sh(`test -d "$ORIGIN" || git clone -q --bare "$1" "$ORIGIN"
 		test -d "$W" || { git clone -q "$ORIGIN" "$W"; git -C "$W" remote set-url origin "file://$ORIGIN"; }
-		cd "$W"; git reset -q --hard; git clean -qffdx; `+settleIndex, repository)
+		cd "$W"; git reset -q --hard origin/HEAD; forget; git prune; git clean -qffdx; `+settleIndex, repository)
 	return m
 }
 
@@ -96,15 +96,16 @@ func (e editor) contender(name string, check func(outcome), command ...string) *
 }
 
 // warmSave starts a sidecar that takes no checkpoints of its own, and times saves through it.
-func (e editor) warmSave(name string) *contender {
+func (e editor) warmSave(name string, settings ...string) *contender {
 	e.m.t.Helper()
-	e.m.startWarm()
+	e.m.startWarm(settings...)
 	return e.contender(name, e.m.requireSavedBy(api.ScanJournal), e.m.binary, "save", "--json")
 }
 
-func (m *machine) startWarm() *sidecarProcess {
+// startWarm takes lines for the config file's [capture] table.
+func (m *machine) startWarm(settings ...string) *sidecarProcess {
 	m.t.Helper()
-	m.configure("[capture]\ninterval = \"0s\"")
+	m.configure("[capture]\ninterval = \"0s\"\n" + strings.Join(settings, "\n"))
 	sidecar := m.start(withNotify)
 	m.save()
 	return sidecar

@@ -5,13 +5,18 @@
 //	TUCK_SOAK=1            larger counts and fresh seeds
 //	TUCK_E2E_BINARY=PATH   test this binary (built with -tags faults), and build none
 //	CI=true                a missing prerequisite fails a test that it would otherwise skip
+//
+// Under `go test -race` the binary is built with -race too, and a race in any of its processes fails the run.
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -35,13 +40,33 @@ func TestMain(m *testing.M) {
 	if buildDir, err = os.MkdirTemp("", "tuck-bin"); err == nil {
 		err = os.Chmod(buildDir, 0o755) // some tests run the binary as another user
 	}
+	if err == nil && racing() {
+		err = collectRaces()
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	code := m.Run()
+	reports, _ := filepath.Glob(filepath.Join(buildDir, "races", "*"))
+	for _, report := range reports {
+		text, _ := os.ReadFile(report)
+		fmt.Fprintf(os.Stderr, "FAIL: tuck has a data race\n%s", text)
+		code = 1
+	}
 	_ = os.RemoveAll(buildDir)
 	os.Exit(code)
+}
+
+func racing() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// collectRaces has each process report to a file, since a sidecar that is killed has no exit code to tell with.
+func collectRaces() error {
+	dir := filepath.Join(buildDir, "races")
+	return errors.Join(os.Mkdir(dir, 0o777), os.Chmod(dir, 0o777), os.Setenv("GORACE", "atexit_sleep_ms=0 log_path="+dir+"/report"))
 }
 
 func buildBinary(tags string) (string, error) {
@@ -49,7 +74,7 @@ func buildBinary(tags string) (string, error) {
 		return filepath.Abs(given)
 	}
 	binary := filepath.Join(buildDir, "bin"+tags, "tuck")
-	build := exec.Command("go", "build", "-buildvcs=false", "-tags", tags, "-o", binary, "../cmd/tuck")
+	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", racing()), "-tags", tags, "-o", binary, "../cmd/tuck")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build tuck: %w\n%s", err, out)
 	}

@@ -107,6 +107,14 @@ func Slow(bytesPerSecond int) Fault {
 	}
 }
 
+// Distant adds a round trip of the given length to each request.
+func Distant(roundTrip time.Duration) Fault {
+	return func(x *exchange) {
+		time.Sleep(roundTrip)
+		x.pass()
+	}
+}
+
 // Hold keeps requests from the server until release is called. They then go on, unless the client has gone.
 func Hold() (fault Fault, release func()) {
 	released := make(chan struct{})
