@@ -220,9 +220,11 @@ func (r *Repository) fetchBase(ctx context.Context) error {
 
 func scrubbed(text string) string { return string(exclude.ScrubURLs([]byte(text))) }
 
-// Fatal returns err if it says nothing about a repository, a remote or the snapshot: time or room has run out.
+// Fatal returns err if it says nothing about a repository, a remote or the snapshot: time or room has run out, or
+// Git could not start or was killed.
 func Fatal(ctx context.Context, err error) error {
-	if err != nil && (ctx.Err() != nil || errors.Is(err, syscall.ENOSPC)) {
+	_, fromGit := errors.AsType[*gitops.Error](err)
+	if err != nil && (ctx.Err() != nil || errors.Is(err, syscall.ENOSPC) || fromGit && !gitops.Refused(err)) {
 		return err
 	}
 	return nil
