@@ -73,9 +73,15 @@ func (s *Scratch) Partition(ctx context.Context, ids []ID) (present, missing []I
 	return present, missing, err
 }
 
-// Reader reads objects through one long-lived process. It is for one goroutine.
+// Reader reads objects straight from the fetched packs where it can, and else through one long-lived process. It is for
+// one goroutine.
 type Reader struct {
-	format  Format
+	ctx     context.Context
+	scratch *Scratch
+	// packs is nil if there are none.
+	packs *unpacker
+
+	// These are nil until the process starts.
 	in      io.Writer
 	out     *bufio.Reader
 	stop    func() error
@@ -84,27 +90,45 @@ type Reader struct {
 
 // Reader starts a reader, which must be closed.
 func (s *Scratch) Reader(ctx context.Context) (*Reader, error) {
-	inner, cancel := context.WithCancel(ctx)
-	p := s.git("cat-file", "--batch").prepare(inner)
+	r := &Reader{ctx: ctx, scratch: s, packs: newUnpacker(s.Dir)}
+	if r.packs != nil {
+		return r, nil
+	}
+	return r, r.start()
+}
+
+func (r *Reader) start() error {
+	inner, cancel := context.WithCancel(r.ctx)
+	c := r.scratch.git("cat-file", "--batch")
+	c.settings = streaming
+	p := c.prepare(inner)
 	in, inErr := p.StdinPipe()
 	out, outErr := p.StdoutPipe()
 	if err := errors.Join(inErr, outErr, p.Start()); err != nil {
 		cancel()
-		return nil, p.explain(ctx, err)
+		return p.explain(r.ctx, err)
 	}
-	stop := func() error {
+	r.in, r.out, r.stop = in, bufio.NewReaderSize(out, 64<<10), func() error {
 		cancel()
-		return p.explain(ctx, p.Wait())
+		return p.explain(r.ctx, p.Wait())
 	}
-	return &Reader{format: s.Format, in: in, out: bufio.NewReaderSize(out, 64<<10), stop: stop}, nil
+	return nil
+}
+
+// streaming bounds the memory of commands that run several at once, and pass through a whole pack.
+var streaming = []Setting{
+	{"core.packedGitWindowSize", "4m"}, {"core.packedGitLimit", "24m"}, {"core.deltaBaseCacheLimit", "16m"}, {"core.bigFileThreshold", "8m"},
 }
 
 // Close ends the process.
-func (r *Reader) Close() { _ = r.fail(nil) }
+func (r *Reader) Close() {
+	r.packs.close()
+	_ = r.fail(nil)
+}
 
 // fail ends the process, whose output can no longer be followed, and adds what it said to err.
 func (r *Reader) fail(err error) error {
-	if r.stopped {
+	if r.stopped || r.stop == nil {
 		return err
 	}
 	r.stopped = true
@@ -116,6 +140,14 @@ func (r *Reader) fail(err error) error {
 
 // Copy writes an object of at most limit bytes to the writer that open returns for its size.
 func (r *Reader) Copy(id ID, t Type, limit int64, open func(size int64) io.Writer) error {
+	if object, found := r.packs.find(id, t); found && object.size <= limit && r.ctx.Err() == nil {
+		return r.packs.copy(open(object.size), object)
+	}
+	if r.stop == nil {
+		if err := r.start(); err != nil {
+			return err
+		}
+	}
 	if _, err := io.WriteString(r.in, id.String()+"\n"); err != nil {
 		return r.fail(io.EOF)
 	}
@@ -155,13 +187,16 @@ func (c *collector) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Read returns an object of at most limit bytes.
+// Read returns an object of at most limit bytes, which it has checked against its ID.
 func (r *Reader) Read(id ID, t Type, limit int64) ([]byte, error) {
 	var data collector
 	err := r.Copy(id, t, limit, func(size int64) io.Writer {
 		data = make(collector, 0, size)
 		return &data
 	})
+	if err == nil && r.scratch.Format.Sum(t, data) != id {
+		return nil, fmt.Errorf("read %s %s: %w: another has its place", t, id, ErrMissing)
+	}
 	return data, err
 }
 
@@ -175,7 +210,7 @@ func (r *Reader) Tree(id ID) ([]TreeEntry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ParseTree(r.format, data)
+	return ParseTree(r.scratch.Format, data)
 }
 
 // TreeOf returns a commit's tree.
