@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -144,6 +145,20 @@ func (c *container) exec(user int, script string, args ...string) outcome {
 	return done
 }
 
+// beside runs a script in another container of the same Pod, which shares only the volumes and knows only the socket.
+func (c *container) beside(script string) {
+	c.t.Helper()
+	other := *c
+	other.dir += "-agent"
+	must(c.t, os.Mkdir(other.dir, 0o700))
+	other.mounts = slices.DeleteFunc(slices.Clone(c.mounts), func(m ociMount) bool { return m.Destination == "/mnt" })
+	other.env = slices.DeleteFunc(slices.Clone(c.env), func(entry string) bool {
+		return strings.HasPrefix(entry, "AWS_") || strings.HasPrefix(entry, "TUCK_") && !strings.HasPrefix(entry, "TUCK_SOCKET=")
+	})
+	other.start("bash", "-c", shellPrelude+script)
+	other.process.requireExit(0)
+}
+
 // destroy kills every process at once, and takes the volume away.
 func (c *container) destroy() {
 	c.host.run(c.host.command("runc", c.runc("delete", "--force")...))
@@ -193,11 +208,13 @@ func TestAContainerSleepsIsDestroyedAndWakes(t *testing.T) {
 	third := p.newContainer(unlistedID)
 	p.host.sh(`mkdir -m 2777 "$1/volume/work" "$1/disk"; mkdir -m 700 "$1/disk/lost+found"`, third.dir)
 	third.mounts = append(third.mounts, bindOn("/home/work", third.dir+"/disk"))
+	third.env = append(third.env, "TUCK_SOCKET=/home/tuck.sock")
 	third.start("tuck", "run", "--service")
 	eventually(t, "the restore", func() bool {
 		return !third.process.running() || strings.Contains(third.process.log(), "msg=watching")
 	})
-	third.exec(unlistedID, `is "$(cat last-words)" stopped; test -f staged.txt; put more; save`)
+	third.beside(`is "$(cat last-words)" stopped; test -f staged.txt; put more
+		tuck diff | grep more; save; tuck list | grep complete; is "$(tuck diff | grep -c more)" 0`)
 	if exit := third.process.stop(); exit != 0 {
 		t.Fatalf("the sidecar stopped with exit %d", exit)
 	}
