@@ -63,8 +63,9 @@ var agents = []Agent{
 	},
 	{
 		Name: "gemini", variable: "GEMINI_CLI_HOME", rest: ".gemini", userFile: "settings.json", systemFile: "/etc/gemini-cli/settings.json",
+		// Not SessionStart: Gemini puts that hook's words in front of the user's, and drops both at the next resume.
 		events: []event{
-			{"SessionStart", sessionStarts}, {"BeforeAgent", turnStarts}, {"BeforeTool", working}, {"AfterTool", workingAloud},
+			{"BeforeAgent", turnStarts}, {"BeforeTool", working}, {"AfterTool", workingAloud},
 			{"AfterAgent", turnEnds}, {"SessionEnd", stopped},
 		},
 	},
