@@ -108,6 +108,10 @@ func TestRepliesHoldAgainstOpenAPI(t *testing.T) {
 	requireMentions(t, c.call("POST /v1/prompt", "", 200), `"agent":"fresh"`)
 	requireMentions(t, c.call("POST /v1/prompt", "", 404), `"code":"no_prompt"`)
 	requireMentions(t, c.call("POST /v1/activity", `{"state":"busy","transcript":"/chat"}`, 200), `"activity":"busy"`)
+	requireMentions(t, c.call("POST /v1/rewind", "", 409), `"code":"agent_busy"`)
+	m.sh(`put bad; put worse`)
+	requireMentions(t, c.call("GET /v1/diff?turn=1&path=bad", "", 200), `"changes":[{"path":"bad","kind":"added"}]`)
+	requireMentions(t, c.call("POST /v1/rewind", `{"force":true}`, 200), `"changes_total":2`)
 	c.call("POST /v1/holds", `{"name":"a/b c&d","seconds":60}`, 200)
 	requireMentions(t, c.call("POST /v1/sleep", "", 200), `"decision":"busy"`)
 	requireMentions(t, c.call("GET /v1/status", "", 200), `"name":"a/b c`)
@@ -224,45 +228,6 @@ func TestTheManualsCurlCommandsWork(t *testing.T) {
 	requireMentions(t, m.sh(example), "nothing was restored", `"activity":"busy"`, `"name":"deploy"`, `"complete":true`)
 	if status := m.status(); status.Activity != api.ActivityIdle || len(status.Holds) > 0 || status.Transcript == "" {
 		t.Errorf("afterwards: %+v", status)
-	}
-}
-
-func TestTheManualsClaudeCodeHooksWork(t *testing.T) {
-	t.Parallel()
-	needPrograms(t, "jq")
-	_, example := runtimeManual(t, "json")
-	var settings struct {
-		Hooks map[string][]struct{ Hooks []struct{ Command string } }
-	}
-	must(t, json.Unmarshal([]byte(example), &settings))
-	m := newMachine(t)
-	const transcript = "/home/a b/$(x).jsonl"
-	fire := func(event string) outcome {
-		hook := m.command("sh", "-c", settings.Hooks[event][0].Hooks[0].Command)
-		hook.Stdin = strings.NewReader(`{"hook_event_name":"` + event + `","transcript_path":"` + transcript + `"}`)
-		return m.run(hook)
-	}
-
-	if done := fire("SessionStart"); done.exit != 0 || done.stdout != "" {
-		t.Errorf("with nothing restored: %v", done)
-	}
-	m.sh(`put notes; save`)
-	m.destroy()
-	m.restore()
-	m.start(withNotify)
-	requireMentions(t, fire("SessionStart").stdout, "git status")
-	for _, step := range []string{"UserPromptSubmit busy", "Stop idle", "PreToolUse busy", "StopFailure idle", "PreToolUse busy", "SessionEnd idle"} {
-		event, want, _ := strings.Cut(step, " ")
-		done := fire(event)
-		if status := m.status(); done.exit != 0 || done.stdout != "" || string(status.Activity) != want || status.Transcript != transcript {
-			t.Errorf("%s left %+v: %v", event, status.SleepStatus, done)
-		}
-	}
-	m.configure("nonsense")
-	for event := range settings.Hooks {
-		if done := fire(event); done.exit == 2 {
-			t.Errorf("a bad config would block %s", event)
-		}
 	}
 }
 

@@ -19,7 +19,9 @@ const patience = 5 * time.Second
 
 // A Feed reports what changes beneath an overlay. It needs no privilege once [Enter] has returned it.
 type Feed struct {
-	dir     string
+	dir string
+	// front leads to the overlay, while dir leads beneath it.
+	front   string
 	conn    *net.UnixConn
 	decoder *gob.Decoder
 	recheck time.Duration
@@ -47,7 +49,7 @@ func connect(dir, address string, recheck time.Duration) (*Feed, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reach the overlay's server: %w", err)
 	}
-	f := &Feed{dir: dir, conn: conn, decoder: gob.NewDecoder(conn), recheck: recheck,
+	f := &Feed{dir: dir, front: frontOf(dir), conn: conn, decoder: gob.NewDecoder(conn), recheck: recheck,
 		ended: make(chan struct{}), broken: make(chan struct{}), advanced: make(chan struct{})}
 	var greeting report
 	_ = conn.SetReadDeadline(time.Now().Add(2 * patience))

@@ -80,6 +80,11 @@ func execBeneath(dir, address string) error {
 		return err
 	}
 	cwd, cwdErr := unix.Getwd()
+	parent, fd, err := keepParent(dir)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return fmt.Errorf("make a mount namespace: %w", err)
 	}
@@ -103,9 +108,9 @@ func execBeneath(dir, address string) error {
 			return fmt.Errorf("return to %q: %w", cwd, err)
 		}
 	}
-	env := []string{fmt.Sprintf("%s=%d:%s", enteredVariable, os.Getpid(), address)}
+	env := []string{fmt.Sprintf("%s=%d:%s", enteredVariable, os.Getpid(), address), parent}
 	for _, entry := range os.Environ() {
-		if !strings.HasPrefix(entry, enteredVariable+"=") {
+		if !strings.HasPrefix(entry, enteredVariable+"=") && !strings.HasPrefix(entry, parentVariable+"=") {
 			env = append(env, entry)
 		}
 	}

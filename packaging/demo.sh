@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Plays an agent's work, sleep, the loss of its VM, and waking on another. Everything happens in a scratch directory.
+# Plays an agent's work, sleep, the loss of its VM, waking on another, and a bad turn that is taken back.
+# Everything happens in a scratch directory.
 #
 # usage: demo.sh PATH-TO-TUCK
 set -euo pipefail
@@ -8,6 +9,16 @@ binary=$(realpath "${1:?usage: demo.sh PATH-TO-TUCK}")
 # Not under TMPDIR, which may be too long for a socket's path.
 scratch=$(mktemp -d /tmp/tuck-demo.XXXXXX)
 sidecar=
+
+start_sidecar() {
+	printf '\n$ tuck run &\n'
+	"$binary" run 2>"$scratch/sidecar.log" &
+	sidecar=$!
+	until tuck status >/dev/null 2>&1; do
+		kill -0 "$sidecar" 2>/dev/null || { cat "$scratch/sidecar.log" >&2 && exit 1; }
+		sleep 0.05
+	done
+}
 
 lose_sidecar() {
 	if [ -n "$sidecar" ]; then
@@ -34,7 +45,7 @@ git config --global user.name Agent
 git config --global user.email agent@example.invalid
 git config --global init.defaultBranch main
 
-# describe prints all that the VM's loss must not change.
+# describe prints all that the VM's loss, or a turn that is taken back, must not change.
 describe() {
 	git status --porcelain=v2 --branch --show-stash
 	git for-each-ref
@@ -56,13 +67,7 @@ git remote add origin "$scratch/origin.git"
 git push -qu origin main
 
 act 'A VM starts, with a clone and the sidecar'
-printf '\n$ tuck run &\n'
-"$binary" run 2>"$scratch/sidecar.log" &
-sidecar=$!
-until tuck status >/dev/null 2>&1; do
-	kill -0 "$sidecar" 2>/dev/null || { cat "$scratch/sidecar.log" >&2 && exit 1; }
-	sleep 0.05
-done
+start_sidecar
 
 act 'The agent works, and pushes nothing'
 show 'tuck activity busy'
@@ -94,9 +99,25 @@ show 'tuck list'
 act 'A fresh VM wakes'
 mkdir -p "$HOME"
 show 'tuck restore'
-show 'tuck prompt'
+show 'tuck prompt --once'
 cd "$TUCK_WORKSPACE"
 show 'git log --oneline --decorate && git stash list && git status --short'
 
 describe | diff "$scratch/before" -
 act 'The files, index, branches and stash are the same as before'
+start_sidecar
+
+act 'The next turn goes badly: it throws away the edits, the branch and the stash'
+show 'tuck activity busy'
+show 'git reset -q --hard && git clean -qfd && git switch -q main && git branch -qD fix-totals && git stash clear'
+show 'tuck activity idle'
+show 'git log --oneline --decorate && git stash list && git status --short'
+show 'tuck diff --turn 2'
+
+act 'tuck takes it back, and tells the agent'
+show 'tuck rewind'
+show 'tuck prompt --once'
+show 'git log --oneline --decorate && git stash list && git status --short'
+
+describe | diff "$scratch/before" -
+act 'All is as it was before the bad turn'

@@ -34,6 +34,18 @@ func orThroughSidecar[Result any](ctx context.Context, l *Local, own func(sessio
 	return result, err
 }
 
+// sidecarFirst is orThroughSidecar for what depends on turns. A sidecar knows of those that the store does not have yet.
+func sidecarFirst[Result any](ctx context.Context, l *Local, own func(session.Options) (Result, error), ask func(*client.Client) (Result, error)) (Result, error) {
+	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if sidecar := l.Client(); l.servedBy(brief, sidecar) {
+		if result, err := ask(sidecar); api.CodeOf(err) != api.CodeUnknownRoute {
+			return result, err
+		}
+	}
+	return orThroughSidecar(ctx, l, own, ask)
+}
+
 // servedBy says whether a sidecar answers, and works on the session that the caller means.
 func (l *Local) servedBy(ctx context.Context, sidecar *client.Client) bool {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)

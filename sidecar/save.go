@@ -23,12 +23,9 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 		return saved, err
 	}
 
-	e, openErr := l.openWorkspace()
-	if api.CodeOf(openErr) == api.CodeStateLocked && api.CodeOf(err) == api.CodeOtherWorkspace {
-		return api.Saved{}, api.Errorf(api.CodeStateLocked, "%w; %w", openErr, err).WithHint(api.ErrorOf(err).Hint)
-	}
-	if openErr != nil {
-		return api.Saved{}, openErr
+	e, err := l.openInsteadOf(err)
+	if err != nil {
+		return api.Saved{}, err
 	}
 	defer e.Close()
 	saved, err = e.Checkpoints.Save(ctx, adopt)
@@ -93,6 +90,15 @@ func (l *Local) onItsOwn(answer error) bool {
 		return l.config().DefaultSocket && l.config().ClientSocket() == config.ServiceSocket && unix.Access(l.config().Workspace, unix.W_OK) == nil
 	}
 	return false
+}
+
+// openInsteadOf is openWorkspace after the socket's answer has shown that no sidecar will do the work.
+func (l *Local) openInsteadOf(answer error) (*engine.Engine, error) {
+	e, err := l.openWorkspace()
+	if api.CodeOf(err) == api.CodeStateLocked && api.CodeOf(answer) == api.CodeOtherWorkspace {
+		return nil, api.Errorf(api.CodeStateLocked, "%w; %w", err, answer).WithHint(api.ErrorOf(answer).Hint)
+	}
+	return e, err
 }
 
 // openWorkspace opens the session of a workspace that must exist.

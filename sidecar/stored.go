@@ -14,7 +14,7 @@ import (
 
 // List returns the session's snapshots, newest first.
 func (l *Local) List(ctx context.Context) ([]api.Snapshot, error) {
-	return orThroughSidecar(ctx, l,
+	return sidecarFirst(ctx, l,
 		func(o session.Options) ([]api.Snapshot, error) { return session.List(ctx, o) },
 		func(sidecar *client.Client) ([]api.Snapshot, error) { return sidecar.List(ctx) })
 }

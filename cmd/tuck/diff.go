@@ -13,19 +13,30 @@ import (
 
 func (c *cli) diff() *cobra.Command {
 	var patch bool
+	var turn int
 	verb := &cobra.Command{
-		Use:   "diff [FROM [TO]]",
-		Short: "Compare two snapshots, or a snapshot with the workspace",
-		Long:  "List the paths that differ. FROM defaults to the newest snapshot, and TO to the workspace.",
-		Args:  cobra.MaximumNArgs(2),
-		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, args []string) error {
-			ids := append(args, "", "")
-			if patch {
-				return c.printPatch(ctx, tuck, ids[0], ids[1])
+		Use:   "diff [FROM [TO]] | diff --turn N [PATH...]",
+		Short: "Compare two snapshots, or a snapshot with the workspace, or show a turn's work",
+		Long: `List the paths that differ. FROM defaults to the newest snapshot, and TO to the
+workspace. With --turn, list what that turn changed outside home.`,
+		Args: func(verb *cobra.Command, args []string) error {
+			if verb.Flags().Changed("turn") {
+				return checkTurn(verb, turn)
 			}
-			diff, err := withProgress(ctx, c, "comparing", func(ctx context.Context) (api.Diff, error) {
-				return tuck.Diff(ctx, ids[0], ids[1], nil)
-			})
+			return cobra.MaximumNArgs(2)(verb, args)
+		},
+		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, args []string) error {
+			compare := func(ctx context.Context, patch io.Writer) (api.Diff, error) {
+				if turn > 0 {
+					return tuck.DiffTurn(ctx, turn, asPaths(args), patch)
+				}
+				ids := append(args, "", "")
+				return tuck.Diff(ctx, ids[0], ids[1], patch)
+			}
+			if patch {
+				return c.printPatch(ctx, compare)
+			}
+			diff, err := withProgress(ctx, c, "comparing", func(ctx context.Context) (api.Diff, error) { return compare(ctx, nil) })
 			if err != nil {
 				return err
 			}
@@ -34,10 +45,11 @@ func (c *cli) diff() *cobra.Command {
 		}),
 	}
 	verb.Flags().BoolVarP(&patch, "patch", "p", false, "print the changes as a Git patch")
+	verb.Flags().IntVar(&turn, "turn", 0, "show the work of the turn with this `number`")
 	return verb
 }
 
-func (c *cli) printPatch(ctx context.Context, tuck *sidecar.Local, from, to string) error {
+func (c *cli) printPatch(ctx context.Context, compare func(context.Context, io.Writer) (api.Diff, error)) error {
 	if c.json {
 		return api.Errorf(api.CodeUsage, "--patch and --json cannot be used together").WithHint("a patch is bytes, and JSON holds only text")
 	}
@@ -47,7 +59,7 @@ func (c *cli) printPatch(ctx context.Context, tuck *sidecar.Local, from, to stri
 		defer escaping.Close()
 		out = escaping
 	}
-	_, err := tuck.Diff(ctx, from, to, out)
+	_, err := compare(ctx, out)
 	return err
 }
 

@@ -30,6 +30,17 @@ paths:
           description: The snapshot is stored. It may be partial, or a side snapshot.
           content: { application/json: { schema: { $ref: "#/components/schemas/Saved" } } }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/rewind:
+    post:
+      operationId: rewind
+      summary: Save the present, and put the workspace back. Once files have begun to change, it goes on if the client leaves.
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/RewindRequest" } } }
+      responses:
+        "200":
+          description: The workspace is rewound.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Rewound" } } }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/sleep:
     post:
       operationId: sleep
@@ -117,6 +128,8 @@ paths:
       parameters: &compared
         - { name: from, in: query, schema: { type: string }, description: By default the newest snapshot. }
         - { name: to, in: query, schema: { type: string }, description: By default the workspace. }
+        - { name: turn, in: query, schema: { type: integer, minimum: 1 }, description: "In place of those: a turn's work, without home." }
+        - { name: path, in: query, schema: { type: array, items: { type: string } }, description: Narrows a turn's work. }
       responses:
         "200":
           description: The paths that differ.
@@ -169,8 +182,9 @@ components:
   responses:
     Failure:
       description: |
-        400 usage; 403 forbidden; 404 and 405 unknown_route; 404 no_prompt; 409 other_workspace, fenced and
-        restore_unfinished; 413 request_too_large; 503 no_workspace, interrupted, store_unavailable and store_stalled;
+        400 usage; 403 forbidden; 404 and 405 unknown_route; 404 no_prompt, unknown_snapshot and unknown_turn;
+        409 other_workspace, fenced, agent_busy and restore_unfinished;
+        413 request_too_large; 503 no_workspace, interrupted, store_unavailable and store_stalled;
         500 any other code.
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
     SleepStatus:
@@ -268,14 +282,45 @@ components:
       properties:
         from: { type: string }
         to: { type: string, description: Empty for the workspace. }
-        changes:
+        changes: { $ref: "#/components/schemas/Changes" }
+    Changes:
+      type: array
+      items:
+        type: object
+        required: [path, kind]
+        properties:
+          path: { $ref: "#/components/schemas/Path" }
+          kind: { type: string, enum: [added, modified, deleted] }
+    RewindRequest:
+      type: object
+      description: By default it goes to the start of the last turn. The last four fields are as in a SaveRequest.
+      additionalProperties: false
+      properties:
+        turn: { type: integer, description: Go to this turn's start. }
+        snapshot: { type: string, description: "Or go to this snapshot: an id, or the start of one." }
+        paths:
           type: array
-          items:
-            type: object
-            required: [path, kind]
-            properties:
-              path: { $ref: "#/components/schemas/Path" }
-              kind: { type: string, enum: [added, modified, deleted] }
+          items: { $ref: "#/components/schemas/Path" }
+          description: Put back only these files and directories. Each is absolute, or relative to the workspace.
+        force: { type: boolean, description: Rewind although an agent is busy. }
+        workspace: { $ref: "#/components/schemas/Path" }
+        home: { $ref: "#/components/schemas/Path" }
+        store: { $ref: "#/components/schemas/Path" }
+        session: { type: string }
+    Rewound:
+      type: object
+      required: [snapshot, undo, changes, changes_total, git, kept, kept_total, prompt]
+      properties:
+        snapshot: { type: string }
+        turn: { type: integer }
+        undo: { type: string, description: The snapshot of the state before. A rewind to it takes this one back. }
+        changes: { $ref: "#/components/schemas/Changes" }
+        changes_total: { type: integer }
+        git: { type: boolean, description: Git state changed. }
+        kept: { type: array, items: { $ref: "#/components/schemas/Path" }, description: Left as they are for want of a saved version. }
+        kept_total: { type: integer }
+        prompt: { type: string, description: What the agent will be told. Empty if nothing differed. }
+        warnings: { $ref: "#/components/schemas/Lines" }
     SaveRequest:
       type: object
       description: |

@@ -7,14 +7,6 @@ const (
 	CodeAgentBusy Code = "agent_busy"
 )
 
-// Turn is one agent's work, from a busy report to the idle one.
-type Turn struct {
-	Number int `json:"number"`
-	// Start and End are snapshots. End is empty while the turn lasts, or if its machine was lost before the end.
-	Start string `json:"start"`
-	End   string `json:"end"`
-}
-
 // RewindRequest asks for the workspace to be put back. By default that is to the start of the last turn.
 type RewindRequest struct {
 	// Turn goes back to that turn's start, and Snapshot to the one whose id starts so. At most one may be set.

@@ -26,7 +26,11 @@ func (c *Client) Diff(ctx context.Context, from, to string) (api.Diff, error) {
 
 // Patch writes the same difference as a Git patch.
 func (c *Client) Patch(ctx context.Context, from, to string, patch io.Writer) error {
-	body, err := c.send(ctx, http.MethodGet, "/v1/patch?"+url.Values{"from": {from}, "to": {to}}.Encode(), nil)
+	return c.patch(ctx, url.Values{"from": {from}, "to": {to}}.Encode(), patch)
+}
+
+func (c *Client) patch(ctx context.Context, query string, patch io.Writer) error {
+	body, err := c.send(ctx, http.MethodGet, "/v1/patch?"+query, nil)
 	if err != nil {
 		return err
 	}

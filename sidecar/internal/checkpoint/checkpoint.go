@@ -93,8 +93,17 @@ func (c *Checkpoints) checkpoint(ctx context.Context) error {
 
 // Save saves now, as `tuck save` asks.
 func (c *Checkpoints) Save(ctx context.Context, adopt bool) (api.Saved, error) {
+	return c.save(ctx, session.SaveOptions{Adopt: adopt})
+}
+
+// SaveAs saves now, and labels the snapshot.
+func (c *Checkpoints) SaveAs(ctx context.Context, label session.Label) (api.Saved, error) {
+	return c.save(ctx, session.SaveOptions{Labels: []session.Label{label}})
+}
+
+func (c *Checkpoints) save(ctx context.Context, o session.SaveOptions) (api.Saved, error) {
 	follow := c.policy.Expect()
-	saved, err := c.saver.Save(ctx, session.SaveOptions{Adopt: adopt})
+	saved, err := c.saver.Save(ctx, o)
 	if err != nil {
 		return api.Saved{}, err
 	}

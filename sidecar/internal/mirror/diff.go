@@ -67,17 +67,18 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 }
 
 // Diff lists the files that differ between two snapshots. If patch is not nil, it gets the differences themselves.
-func (s *Shelf) Diff(ctx context.Context, from, to Source, patch io.Writer) ([]api.Change, error) {
+func (s *Shelf) Diff(ctx context.Context, from, to Source, only Selection, patch io.Writer) ([]api.Change, error) {
 	var sides [2]*Mirror
 	var files [2]map[api.Path]*Entry
 	for i, source := range []Source{from, to} {
 		var err error
-		if sides[i], err = s.Open(ctx, source, nil); err != nil {
+		if sides[i], err = s.Open(ctx, source, only.repositories(source.Manifest)); err != nil {
 			return nil, err
 		}
 		if files[i], err = sides[i].files(ctx); err != nil {
 			return nil, err
 		}
+		maps.DeleteFunc(files[i], func(name api.Path, _ *Entry) bool { return !only.covers(name) })
 	}
 	changes := []api.Change{}
 	for name, was := range files[0] {
@@ -96,20 +97,24 @@ func (s *Shelf) Diff(ctx context.Context, from, to Source, patch io.Writer) ([]a
 	if patch == nil {
 		return changes, nil
 	}
-	return changes, writePatch(ctx, patch, sides[0].Worktrees(), sides[1].Worktrees())
+	return changes, writePatch(ctx, patch, sides[0].Worktrees(), sides[1].Worktrees(), only)
 }
 
-func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part) error {
+func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, only Selection) error {
 	all := maps.Clone(from)
 	maps.Copy(all, to)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
+		paths, wanted := only.inside(name)
+		if !wanted {
+			continue
+		}
 		prefix := strings.TrimPrefix(strings.Trim(string(name), "/")+"/", "./")
 		pairs := [][2]*Part{{from[name], to[name]}}
 		if from[name] != nil && to[name] != nil && from[name].Repo.Key != to[name].Repo.Key { // they share no objects
 			pairs = [][2]*Part{{from[name], nil}, {nil, to[name]}}
 		}
 		for _, pair := range pairs {
-			if err := patchPair(ctx, w, pair, prefix); err != nil {
+			if err := patchPair(ctx, w, pair, prefix, paths); err != nil {
 				return err
 			}
 		}
@@ -117,7 +122,7 @@ func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part) e
 	return nil
 }
 
-func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string) (err error) {
+func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string, paths []string) (err error) {
 	var trees [2]gitops.ID
 	var scratch *gitops.Scratch
 	for i, p := range pair {
@@ -131,5 +136,5 @@ func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string) (
 			scratch = p.Repo.Scratch
 		}
 	}
-	return scratch.Patch(ctx, w, trees[0], trees[1], prefix)
+	return scratch.PatchPaths(ctx, w, trees[0], trees[1], prefix, paths)
 }

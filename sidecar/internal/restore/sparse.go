@@ -1,9 +1,19 @@
 package restore
 
 import (
+	"io"
 	"os"
 	"slices"
 )
+
+// WriteSparse has fill write an empty file, and leaves holes where it writes zeros.
+func WriteSparse(f *os.File, fill func(io.Writer) error) error {
+	out := &sparse{file: f}
+	if err := fill(out); err != nil {
+		return err
+	}
+	return out.finish()
+}
 
 // sparse writes to a file, and leaves holes where whole writes are zero.
 type sparse struct {

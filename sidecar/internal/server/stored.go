@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strconv"
 
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -14,6 +15,7 @@ type Stored interface {
 	List(ctx context.Context) ([]api.Snapshot, error)
 	Show(ctx context.Context, id string) (api.Shown, error)
 	Diff(ctx context.Context, from, to string, patch io.Writer) (api.Diff, error)
+	DiffTurn(ctx context.Context, turn int, paths []api.Path, patch io.Writer) (api.Diff, error)
 }
 
 func (s *Server) list(r *http.Request) ([]api.Snapshot, error) { return s.Stored.List(r.Context()) }
@@ -22,8 +24,24 @@ func (s *Server) show(r *http.Request) (api.Shown, error) {
 	return s.Stored.Show(r.Context(), r.URL.Query().Get("snapshot"))
 }
 
+func (s *Server) compare(r *http.Request, patch io.Writer) (api.Diff, error) {
+	query := r.URL.Query()
+	if !query.Has("turn") && !query.Has("path") {
+		return s.Stored.Diff(r.Context(), query.Get("from"), query.Get("to"), patch)
+	}
+	turn, err := strconv.Atoi(query.Get("turn"))
+	if err != nil || turn < 1 || query.Has("from") || query.Has("to") {
+		return api.Diff{}, api.Errorf(api.CodeUsage, "give either from and to, or a turn from 1 on with any paths").WithHint(requestHint)
+	}
+	var paths []api.Path
+	for _, path := range query["path"] {
+		paths = append(paths, api.Path(path))
+	}
+	return s.Stored.DiffTurn(r.Context(), turn, paths, patch)
+}
+
 func (s *Server) diff(r *http.Request) (api.Diff, error) {
-	diff, err := s.Stored.Diff(r.Context(), r.URL.Query().Get("from"), r.URL.Query().Get("to"), nil)
+	diff, err := s.compare(r, nil)
 	diff.Changes = append([]api.Change{}, diff.Changes...)
 	return diff, err
 }
@@ -31,7 +49,7 @@ func (s *Server) diff(r *http.Request) (api.Diff, error) {
 func (s *Server) patch(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	body := &streamed{to: w}
-	_, err := s.Stored.Diff(r.Context(), r.URL.Query().Get("from"), r.URL.Query().Get("to"), body)
+	_, err := s.compare(r, body)
 	switch {
 	case err == nil:
 		startWrite(w)

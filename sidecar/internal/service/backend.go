@@ -58,6 +58,13 @@ func (b *backend) Save(ctx context.Context, request api.SaveRequest) (api.Saved,
 	return b.engine.Checkpoints.Save(b.progress.follow(ctx), request.Adopt)
 }
 
+func (b *backend) Rewind(ctx context.Context, r api.RewindRequest) (api.Rewound, error) {
+	if err := serves(b.cfg, api.SaveRequest{Workspace: r.Workspace, Home: r.Home, Store: r.Store, Session: r.Session}); err != nil {
+		return api.Rewound{}, err
+	}
+	return b.engine.Rewind(b.progress.follow(ctx), r)
+}
+
 func (b *backend) Report(ctx context.Context, r api.ActivityReport) error {
 	return b.engine.Turns.Report(ctx, r)
 }

@@ -12,19 +12,19 @@ import (
 
 // stored reads snapshots for the socket's clients, beside the saves and without waiting for them.
 type stored struct {
-	options session.Options
+	session *session.Session
 	// diffs run one at a time, since each may scan the whole workspace in the sidecar's own memory.
 	diffs *semaphore.Weighted
 }
 
-func newStored(s *session.Session) stored { return stored{s.Options(), semaphore.NewWeighted(1)} }
+func newStored(s *session.Session) stored { return stored{s, semaphore.NewWeighted(1)} }
 
 func (s stored) List(ctx context.Context) ([]api.Snapshot, error) {
-	return session.List(ctx, s.options)
+	return session.List(ctx, s.session.Reading(ctx))
 }
 
 func (s stored) Show(ctx context.Context, id string) (api.Shown, error) {
-	return session.Show(ctx, s.options, id)
+	return session.Show(ctx, s.session.Reading(ctx), id)
 }
 
 func (s stored) Diff(ctx context.Context, from, to string, patch io.Writer) (api.Diff, error) {
@@ -32,5 +32,13 @@ func (s stored) Diff(ctx context.Context, from, to string, patch io.Writer) (api
 		return api.Diff{}, err
 	}
 	defer s.diffs.Release(1)
-	return session.Diff(ctx, s.options, from, to, patch)
+	return session.Diff(ctx, s.session.Reading(ctx), from, to, patch)
+}
+
+func (s stored) DiffTurn(ctx context.Context, turn int, paths []api.Path, patch io.Writer) (api.Diff, error) {
+	if err := s.diffs.Acquire(ctx, 1); err != nil {
+		return api.Diff{}, err
+	}
+	defer s.diffs.Release(1)
+	return session.DiffTurn(ctx, s.session.Reading(ctx), turn, paths, patch)
 }

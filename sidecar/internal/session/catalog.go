@@ -23,7 +23,9 @@ func readCatalog(ctx context.Context, o Options, main *snapshot.Line) (*catalog,
 		return nil, err
 	}
 	sides, err := main.Sides(ctx)
-	return &catalog{options: o, lines: slices.Insert(sides, 0, main)}, err
+	c := &catalog{options: o, lines: slices.Insert(sides, 0, main)}
+	c.addWaitingLabels()
+	return c, err
 }
 
 func (c *catalog) unknownSession() error {

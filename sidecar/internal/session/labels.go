@@ -104,8 +104,15 @@ func (s *Session) setLabels(book labelBook) (warnings []string) {
 	return nil
 }
 
-// turn returns the snapshots of a turn's start and end. The end is empty if it has none. Number 0 is the last turn.
-func (c *catalog) turn(number int, waiting map[string][]snapshot.Label) (turn api.Turn, err error) {
+// Turn is one agent's work, from a busy report to the idle one.
+type Turn struct {
+	Number int
+	// Start and End are snapshots. End is empty while the turn lasts, or if its machine was lost before the end.
+	Start, End string
+}
+
+// turn finds a turn's snapshots. Number 0 is the last turn.
+func (c *catalog) turn(number int, waiting map[string][]snapshot.Label) (turn Turn, err error) {
 	turn.Number = number
 	last := 0
 	for _, line := range c.lines {

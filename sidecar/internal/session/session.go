@@ -49,6 +49,9 @@ type Options struct {
 	// Keep is how many snapshots are retained, besides those of the last Turns turns.
 	Keep, Turns int
 	Warm        warm.Settings
+
+	// waiting are labels for a reader to add to the store's.
+	waiting map[string][]snapshot.Label
 }
 
 func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }

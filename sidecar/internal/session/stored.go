@@ -81,24 +81,28 @@ func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verif
 
 // Diff compares a snapshot with another or, if to is empty, with the disk. Patch may be nil.
 func Diff(ctx context.Context, o Options, from, to string, patch io.Writer) (api.Diff, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (diff api.Diff, err error) {
-		older, err := c.source(ctx, from)
-		if err != nil {
-			return diff, err
-		}
-		var newer mirror.Source
-		if to == "" {
-			newer, err = snapshotAside(ctx, o, filepath.Join(shelf.Dir, "now"))
-		} else if newer, err = c.source(ctx, to); err == nil {
-			diff.To = newer.ID
-		}
-		if err != nil {
-			return diff, err
-		}
-		diff.From = older.ID
-		diff.Changes, err = shelf.Diff(ctx, older, newer, patch)
-		return diff, err
+	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Diff, error) {
+		return c.diff(ctx, shelf, from, to, mirror.Selection{}, patch)
 	})
+}
+
+func (c *catalog) diff(ctx context.Context, shelf *mirror.Shelf, from, to string, only mirror.Selection, patch io.Writer) (diff api.Diff, err error) {
+	older, err := c.source(ctx, from)
+	if err != nil {
+		return diff, err
+	}
+	var newer mirror.Source
+	if to == "" {
+		newer, err = snapshotAside(ctx, c.options, filepath.Join(shelf.Dir, "now"))
+	} else if newer, err = c.source(ctx, to); err == nil {
+		diff.To = newer.ID
+	}
+	if err != nil {
+		return diff, err
+	}
+	diff.From = older.ID
+	diff.Changes, err = shelf.Diff(ctx, older, newer, only, patch)
+	return diff, err
 }
 
 // snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot.

@@ -51,7 +51,7 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 		c.apply(fact)
 	})
 	if r.State == api.ActivityIdle {
-		s.set(func() { s.gate.turnEnded = true })
+		s.SaveSoon()
 	}
 	return nil
 }
@@ -79,10 +79,14 @@ func (s *Sleeper) busyAgents(p sleep.State) (agents []string) {
 	return agents
 }
 
-// Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release.
-func (s *Sleeper) Disturb(why string) {
-	s.noteActivity(func(c *change) { c.apply(sleep.Voided{Why: why}) })
+// Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release. It needs no Run.
+func (s *Sleeper) Disturb(ctx context.Context, why string) {
+	s.apply(sleep.Voided{Why: why})
+	_ = s.notary.unrecordOnce(ctx) // it logs, and the next save or the notary's loop tries again
 }
+
+// SaveSoon makes the next checkpoint due now.
+func (s *Sleeper) SaveSoon() { s.set(func() { s.gate.dueNow = true }) }
 
 // Hold takes or renews a hold.
 func (s *Sleeper) Hold(r api.HoldRequest) (hold api.Hold, err error) {

@@ -18,8 +18,8 @@ type Gate struct {
 	prover    *prover
 	notary    *notary
 	messenger *messenger
-	// turnEnded is under the ledger's lock.
-	turnEnded bool
+	// dueNow is under the ledger's lock.
+	dueNow bool
 }
 
 // Pulse returns a channel that is closed at the next change of the policy or the disk.
@@ -36,7 +36,7 @@ func (g *Gate) Wants() (checkpoint, now bool) {
 	defer g.mu.Unlock()
 	last, _ := g.prover.saver.Last()
 	mayLift := g.record.Policy.Liftable() && !last.Side && !staysPartial(last.Skipped)
-	return g.turnEnded || mayLift || g.witness.disk.Status().NeedsCheckpoint, g.turnEnded
+	return g.dueNow || mayLift || g.witness.disk.Status().NeedsCheckpoint, g.dueNow
 }
 
 // Admit waits until a checkpoint may start, and says what kind of save it must be. The policy calls stop if it needs
@@ -47,7 +47,7 @@ func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (o session.Sa
 		if p := g.record.Policy; p.Task() != sleep.Wait || p.Phase == sleep.Announcing {
 			return false
 		}
-		g.turnEnded, g.prover.stopCheckpoint = false, stop
+		g.dueNow, g.prover.stopCheckpoint = false, stop
 		// A checkpoint would go on trusting the remote's last silence.
 		last, _ := g.prover.saver.Last()
 		o.Final = g.record.Policy.Liftable() && facts.Files(last.Skipped, isHistory).Total > 0

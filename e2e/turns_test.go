@@ -1,0 +1,109 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tuck/tuck/sidecar/api"
+)
+
+// turn runs a script as one turn of an agent.
+func (m *machine) turn(script string, args ...string) {
+	m.t.Helper()
+	m.sh("tuck activity busy\n("+script+"\n)\ntuck activity idle", args...)
+}
+
+// labels returns the labels in `tuck list`, oldest first, with a bar between two snapshots.
+func (m *machine) labels() string {
+	m.t.Helper()
+	var labels []string
+	for _, snapshot := range slices.Backward(verb[[]api.Snapshot](m, 0, "list")) {
+		labels = append(labels, snapshot.Label)
+	}
+	return strings.Join(labels, " | ")
+}
+
+func changesOf(changes []api.Change) string {
+	var words []string
+	for _, change := range changes {
+		words = append(words, change.Kind+" "+string(change.Path))
+	}
+	return strings.Join(words, ", ")
+}
+
+func requireEqual[T comparable](t tester, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %q, want %q", what, fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+func TestTheLastTurnsAreKeptAcrossSleeps(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure("capture.interval = \"0s\"\n[retention]\nkeep = 1\nturns = 2")
+	m.start(withNotify)
+	m.turn(`put one; save; tuck activity busy; put two; save; put three`)
+	m.sh(`put between`)
+	m.turn(`put four`)
+	requireEqual(t, "labels", m.labels(), "turn 1 start | turn 1 end | turn 2 start | turn 2 end")
+	requireMentions(t, m.tuck("list").stdout, "LABEL", "turn 2 start")
+
+	m.sh(`tuck sleep`)
+	m.destroy()
+	m.restore()
+	m.start(withNotify)
+	m.sh(`tuck activity busy; put five; tuck activity busy --new-turn; put six; tuck activity idle; tuck activity idle`)
+	requireEqual(t, "labels", m.labels(), "turn 3 start | turn 3 end, turn 4 start | turn 4 end")
+	requireMentions(t, m.fails(api.CodeUnknownTurn, "rewind", "--turn", "2").Message, "no longer kept")
+	requireMentions(t, m.fails(api.CodeUnknownTurn, "diff", "--turn", "5").Message, "the last is 4")
+}
+
+func TestATurnThatStartsWithNothingUnsavedCostsNothing(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure("capture.interval = \"0s\"\nretention.keep = 1")
+	sidecar := m.start(withNotify)
+	m.sh(`put notes; save`)
+	before := m.footprint(m.store)
+	m.sh(`tuck activity busy`)
+	requireEqual(t, "labels", m.labels(), "turn 1 start")
+	requireEqual(t, "changes", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes), "")
+	requireSame(t, "the store", before, m.footprint(m.store))
+
+	sidecar.kill()
+	m.start(withNotify)
+	m.sh(`put more; save; put most; tuck activity idle`)
+	requireEqual(t, "labels", m.labels(), "turn 1 start | turn 1 end")
+}
+
+func TestAgentsKeepTheVMAwakeAndTheirTurnsApart(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.sh(`tuck activity busy --agent a; put early; tuck activity busy --agent b; put late; tuck activity idle --agent b; tuck activity idle`)
+	requireMentions(t, strings.Join(verb[api.Decided](m, 5, "sleep").Awake, " "), `"a"`)
+	requireMentions(t, m.fails(api.CodeAgentBusy, "rewind").Message, `"a"`)
+	m.sh(`put last; tuck activity idle --agent a`)
+	verb[api.Decided](m, 0, "sleep")
+	requireEqual(t, "turn 1", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes), "added early, added last, added late")
+	requireEqual(t, "turn 2", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "2").Changes), "added late")
+	m.fails(api.CodeUsage, "activity", "busy", "--agent", "two\nlines")
+}
+
+func TestDiffShowsATurnsWorkWithoutHome(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.turn(`echo more >>app/main.go; rm README; put 'app/*'; put apple; commit Work; put ~/.claude/projects/chat; git init -q lib; put lib/x`)
+	m.sh(`put afterwards`)
+	requireEqual(t, "all", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes),
+		"deleted README, added app/*, modified app/main.go, added apple, added lib/x")
+	requireEqual(t, "chosen", m.sh(`cd app; tuck diff --turn 1 . ../lib | xargs`), "added app/* modified app/main.go added lib/x")
+	requireEqual(t, "patch", m.sh(`tuck diff --turn 1 -p 'app/*' "$W/lib/x" | grep ^diff | xargs`), "diff --git a/app/* b/app/* diff --git a/lib/x b/lib/x")
+	m.sh(`tuck activity busy; put unfinished`)
+	requireEqual(t, "open", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "2").Changes), "added unfinished")
+	m.fails(api.CodeUsage, "diff", "--turn", "0")
+}

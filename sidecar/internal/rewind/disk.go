@@ -1,0 +1,158 @@
+package rewind
+
+import (
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// tempName is where a file is made before it gets its name. One that a killed rewind leaves is in the next rewind's
+// snapshot of the present, and in no target, so that one removes it.
+const tempName = ".tuck-rewind"
+
+// disk changes absolute paths, each through the root that it lies in, and in one step that a reader cannot see half of.
+type disk struct {
+	// roots are by their paths.
+	roots map[string]*os.Root
+	// modes has what each directory gets at the end. Until then its owner can write in it.
+	modes map[string]fs.FileMode
+	// ready are the directories that are known to be writable.
+	ready map[string]bool
+}
+
+func newDisk() *disk {
+	return &disk{roots: map[string]*os.Root{}, modes: map[string]fs.FileMode{}, ready: map[string]bool{}}
+}
+
+func (d *disk) close() {
+	for _, root := range d.roots {
+		_ = root.Close() // nothing was written through the descriptor itself
+	}
+}
+
+// locate returns the innermost root that holds a path, and the path's name there.
+func (d *disk) locate(path string) (root *os.Root, name string, err error) {
+	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+		if root := d.roots[dir]; root != nil {
+			return root, filepath.Join(".", path[len(dir):]), nil
+		}
+	}
+	return nil, "", snapshot.Unsafe("it would change %q, which is outside its roots", path)
+}
+
+// enter is locate for a path that is about to be made or removed.
+func (d *disk) enter(path string) (*os.Root, string, error) {
+	root, name, err := d.locate(path)
+	dir := filepath.Dir(path)
+	if err != nil || d.ready[dir] {
+		return root, name, err
+	}
+	info, err := root.Lstat(filepath.Dir(name))
+	if err == nil && info.Mode()&0o700 != 0o700 {
+		if _, planned := d.modes[dir]; !planned {
+			d.modes[dir] = info.Mode()
+		}
+		_ = root.Chmod(filepath.Dir(name), info.Mode()|0o700) // another user's directory may let this one write anyway
+	}
+	d.ready[dir] = err == nil
+	return root, name, err
+}
+
+// put has create make something under a temporary name, and moves that to a path.
+func (d *disk) put(path string, create func(root *os.Root, temp string) error) error {
+	root, name, err := d.enter(path)
+	if err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(name), tempName)
+	if err = create(root, temp); errors.Is(err, fs.ErrExist) && root.RemoveAll(temp) == nil {
+		err = create(root, temp)
+	}
+	if err == nil {
+		fault.Point("rewind.step")
+		err = root.Rename(temp, name)
+	}
+	if err != nil {
+		return errors.Join(err, root.RemoveAll(temp))
+	}
+	return nil
+}
+
+// putFile is put for a regular file.
+func (d *disk) putFile(path string, mode fs.FileMode, fill func(*os.File) error) error {
+	return d.put(path, func(root *os.Root, temp string) error {
+		f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			return err
+		}
+		return errors.Join(fill(f), f.Chmod(mode), f.Close())
+	})
+}
+
+func (d *disk) putBytes(path string, mode fs.FileMode, data []byte) error {
+	return d.putFile(path, mode, func(f *os.File) error {
+		_, err := f.Write(data)
+		return err
+	})
+}
+
+// makeDir makes a directory, unless one is there.
+func (d *disk) makeDir(path string) error {
+	root, name, err := d.enter(path)
+	if err != nil {
+		return err
+	}
+	return root.MkdirAll(name, 0o777)
+}
+
+// remove removes a file or an empty directory. It returns false for a directory that still holds something.
+func (d *disk) remove(path string) (gone bool, err error) {
+	fault.Point("rewind.step")
+	root, name, err := d.enter(path)
+	if err == nil {
+		err = root.Remove(name)
+	}
+	if errors.Is(err, syscall.ENOTEMPTY) || errors.Is(err, syscall.EBUSY) {
+		return false, nil
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	delete(d.modes, path)
+	return true, nil
+}
+
+// removeAll moves a directory out of the way first, so that no kill leaves half of it under its name.
+func (d *disk) removeAll(path string) error {
+	root, name, err := d.enter(path)
+	if err != nil {
+		return err
+	}
+	temp := filepath.Join(filepath.Dir(name), tempName)
+	if err := errors.Join(root.RemoveAll(temp), root.Rename(name, temp)); err != nil {
+		return err
+	}
+	fault.Point("rewind.step")
+	return root.RemoveAll(temp)
+}
+
+// setModes gives the directories their modes, innermost first, since a mode may forbid entering.
+func (d *disk) setModes() (err error) {
+	for _, path := range slices.Backward(slices.Sorted(maps.Keys(d.modes))) {
+		root, name, failure := d.locate(path)
+		if failure == nil {
+			failure = root.Chmod(name, d.modes[path])
+		}
+		if name != "." && !errors.Is(failure, fs.ErrNotExist) { // a root may be someone else's mount point
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}

@@ -1,0 +1,106 @@
+package rewind
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+)
+
+const packedRefs = "packed-refs"
+
+// editor mends the files that must not come back byte for byte.
+type editor struct {
+	from, to *side
+	// gone are the objects that the target could do without, and that are nowhere to be had.
+	gone gitops.IDSet
+}
+
+// edit returns a file's content, or nil if it needs no mending.
+func (e editor) edit(ctx context.Context, c change) ([]byte, error) {
+	rel, moved := c.to.rel, e.from.Roots[0].Path != e.to.Roots[0].Path
+	pointer := moved && (filepath.Base(c.path) == ".git" || c.git && (rel == "gitdir" || rel == "commondir"))
+	config := c.git && (rel == "config" || rel == "config.worktree")
+	if !pointer && !config && (!c.git || rel != packedRefs && (e.gone == "" || !within(rel, "logs"))) {
+		return nil, nil
+	}
+	var saved bytes.Buffer
+	if c.to.ID != "" { // else the target had no packed refs
+		if err := e.to.copy(ctx, c.to, &saved); err != nil {
+			return nil, err
+		}
+	}
+	data := append([]byte{}, saved.Bytes()...)
+	switch {
+	case pointer:
+		return bytes.Replace(data, []byte(e.to.Roots[0].Path+"/"), []byte(e.from.Roots[0].Path+"/"), 1), nil
+	case config:
+		present, err := readIfThere(c.path)
+		return []byte(withSecrets(saved.String(), string(present))), err
+	case rel == packedRefs:
+		return e.mergeRefs(c, data)
+	}
+	return append([]byte{}, gitops.WithoutLogged(data, e.gone)...), nil
+}
+
+func readIfThere(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}
+
+// mergeRefs returns the target's packed refs, with the present's remote-tracking ones in place of its own.
+func (e editor) mergeRefs(c change, saved []byte) ([]byte, error) {
+	present, err := readIfThere(c.path)
+	if err != nil {
+		return nil, err
+	}
+	fresh := e.from.parts[filepath.Dir(c.path)] == nil
+	return gitops.MergePackedRefs(saved, present, func(ref gitops.Ref, isPresent bool) bool {
+		return isPresent == (ref.Tracking() && !fresh) && !e.gone.Has(ref.ID)
+	}), nil
+}
+
+// mendPlan keeps the packed refs of remotes when the target had no such file. It leaves out the loose refs whose objects
+// are gone, and the files that are already as an edit would make them. It returns the refs that cannot come back.
+func (e editor) mendPlan(ctx context.Context, p *plan, dirs []gitDir) (dropped []string) {
+	lost := map[string]bool{}
+	for _, g := range dirs {
+		for _, ref := range g.to.Refs {
+			if e.gone.Has(ref.ID) {
+				lost[filepath.Join(g.path, ref.Name)] = true
+				if !ref.Tracking() {
+					dropped = append(dropped, ref.Name)
+				}
+			}
+		}
+	}
+	for i, c := range p.changes {
+		if part := e.to.parts[filepath.Dir(c.path)]; part != nil && c.to == nil && c.from.inGitDir() && c.from.rel == packedRefs {
+			p.changes[i].to = &node{Entry: &mirror.Entry{Perm: c.from.Perm}, part: part, rel: packedRefs}
+		}
+	}
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return lost[c.path] || e.changesNothing(ctx, c) })
+	slices.Sort(dropped)
+	return slices.Compact(dropped)
+}
+
+func (e editor) changesNothing(ctx context.Context, c change) bool {
+	if c.from == nil || c.to == nil || c.from.Kind != 0 || c.to.Kind != 0 || c.from.Perm != c.to.Perm {
+		return false
+	}
+	edited, _ := e.edit(ctx, c) // the write meets the same failure, and reports it
+	if edited == nil {
+		return false
+	}
+	present, err := os.ReadFile(c.path)
+	return err == nil && bytes.Equal(edited, present)
+}

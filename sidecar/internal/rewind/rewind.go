@@ -1,0 +1,275 @@
+// Package rewind puts a workspace back to a snapshot, in place.
+//
+// It saves the present first, and then writes the difference between that snapshot and the target. So it costs what
+// differs, it can be taken back by a rewind to the first snapshot, and a rewind that was killed completes when it is run
+// again. It never replaces or removes what the snapshot of the present does not hold, nor what the target left out.
+package rewind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Options says what goes back, and how the disk is reached.
+type Options struct {
+	Places mirror.Places
+	// Paths, if any, are the only ones that go back. They are absolute and clean.
+	Paths []string
+	// Spared selects the absolute paths that never change, with all beneath them.
+	Spared func(path string) bool
+	// Saved is when the save of the present began.
+	Saved time.Time
+	// OpenRoot opens a directory as the agent sees it.
+	OpenRoot func(dir string) (*os.Root, error)
+	// Begin is called before the first change. If there is nothing to change, that is only with Anyway set.
+	Begin  func() error
+	Anyway bool
+}
+
+// Result is what a rewind did. Its paths are absolute.
+type Result struct {
+	// Files says of each whether it was "added", "modified" or "deleted".
+	Files map[string]string
+	// Git means that Git state changed.
+	Git      bool
+	Kept     []string
+	Warnings []string
+}
+
+// rewinding is one rewind.
+type rewinding struct {
+	Options
+	Result
+	from, to *side
+	plan     plan
+	// tops are the directories beneath which things go back.
+	tops    []string
+	gitDirs []gitDir
+	lacking []lacking
+	indexes map[string]*gitops.Index
+	editor  editor
+}
+
+// Rewind makes the disk, which the snapshot present holds, as target has it.
+func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Source, o Options) (Result, error) {
+	r := &rewinding{Options: o, indexes: map[string]*gitops.Index{}}
+	r.Places.Home = ""
+	// The readers must outlast a caller that leaves once the changes have begun.
+	lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	goOn := context.AfterFunc(ctx, stop)
+	for _, s := range []struct {
+		side   **side
+		source mirror.Source
+	}{{&r.from, present}, {&r.to, target}} {
+		m, err := shelf.Open(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
+		if err != nil {
+			return Result{}, err
+		}
+		*s.side = newSide(m, r.Places)
+		defer (*s.side).close()
+	}
+	for _, step := range []func(context.Context) error{r.checkPaths, r.compare, r.prepareGit, r.fetchContent} {
+		if err := step(lasting); err != nil {
+			return Result{}, err
+		}
+	}
+	if !goOn() {
+		return Result{}, context.Cause(ctx)
+	}
+	err := r.apply(lasting)
+	return r.Result, err
+}
+
+// checkPaths refuses a path that is in neither snapshot, which is most often a mistyped one.
+func (r *rewinding) checkPaths(ctx context.Context) error {
+	for _, path := range r.Paths {
+		now, nowErr := r.from.find(ctx, path)
+		then, thenErr := r.to.find(ctx, path)
+		switch err := errors.Join(nowErr, thenErr); {
+		case err != nil:
+			return err
+		case now.inGitDir() || then.inGitDir():
+			return api.Errorf(api.CodeUsage, "%q is Git's own, and goes back only as a whole", path).WithHint("rewind with no paths")
+		case now == nil && then == nil || r.Spared(path):
+			return api.Errorf(api.CodeUsage, "%q is not among the files that a rewind to snapshot %s can put back", path, r.to.ID).
+				WithHint("check the path; home, transcripts, caches and whatever no snapshot holds stay as they are")
+		}
+	}
+	return nil
+}
+
+func (r *rewinding) compare(ctx context.Context) error {
+	var stuck []string
+	if len(r.Paths) == 0 {
+		r.gitDirs, stuck = gitDirs(r.from, r.to)
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(stuck))) {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("the Git state in %q did not go back: a snapshot lacks some of it, or has it in another place", path))
+	}
+	for _, root := range r.to.Roots {
+		if path := r.Places.Of(root); path != "" && r.from.parts[path] != nil && !r.Spared(path) {
+			r.tops = append(r.tops, path)
+		}
+	}
+	compared := slices.Clone(r.tops)
+	for _, g := range r.gitDirs {
+		if g.to.Rehomed {
+			if r.tops = append(r.tops, g.path); !g.shared {
+				compared = append(compared, g.path)
+			}
+		}
+	}
+	r.gitDirs = slices.DeleteFunc(r.gitDirs, func(g gitDir) bool {
+		return r.Spared(g.path) || !slices.ContainsFunc(r.tops, func(top string) bool { return within(g.path, top) })
+	})
+	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved}
+	p.spared = func(path string) bool {
+		return slices.Contains(stuck, path) || slices.Contains(r.tops, path) || r.Spared(path)
+	}
+	for _, top := range compared {
+		if err := p.compareAt(ctx, top); err != nil {
+			return err
+		}
+	}
+	r.plan = p.plan
+	if !r.from.RecoveryPoint || !r.to.RecoveryPoint {
+		r.Warnings = append(r.Warnings, "a snapshot is partial, and what it left out did not go back; `tuck show` names that")
+	}
+	return nil
+}
+
+// prepareGit works out the indexes, and finds the objects that the repositories lack.
+func (r *rewinding) prepareGit(ctx context.Context) error {
+	var gone []gitops.ID
+	for _, g := range r.gitDirs {
+		if g.to.Kind == snapshot.CommonDir {
+			l, err := findLacking(ctx, g)
+			if err != nil {
+				return err
+			}
+			if gone = append(gone, l.gone...); len(l.packs) > 0 || g.from == nil {
+				r.lacking = append(r.lacking, l)
+			}
+		}
+		if g.indexDiffers() {
+			index, err := buildIndex(ctx, g)
+			if err != nil {
+				return err
+			}
+			r.indexes[g.path] = index
+		}
+	}
+	r.editor = editor{from: r.from, to: r.to, gone: gitops.NewIDSet(gone)}
+	if dropped := r.editor.mendPlan(ctx, &r.plan, r.gitDirs); len(dropped) > 0 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%s did not come back, such as %q, whose commit is on the remote and not here; `git fetch` brings it",
+			english.Plural(len(dropped), "ref", ""), dropped[0]))
+	}
+	return nil
+}
+
+// fetchContent gets what the target left to a remote: the blobs of a partial clone, and LFS content.
+func (r *rewinding) fetchContent(ctx context.Context) error {
+	fetched := map[*mirror.Repository]bool{}
+	lfs := map[*mirror.Part]*mirror.Entry{}
+	for _, c := range r.plan.changes {
+		if c.to == nil || c.to.isDir() || c.git {
+			continue
+		}
+		if repo := c.to.part.Repo; !fetched[repo] {
+			fetched[repo] = true
+			if err := repo.FetchPromised(ctx); err != nil {
+				return err
+			}
+		}
+		if c.to.Form == snapshot.LFS {
+			if lfs[c.to.part] == nil {
+				lfs[c.to.part] = &mirror.Entry{}
+			}
+			file := *c.to.Entry
+			file.Name = fmt.Sprintf("%09d", len(lfs[c.to.part].Children)) // they are gathered in one directory, in order
+			lfs[c.to.part].Children = append(lfs[c.to.part].Children, &file)
+		}
+	}
+	for part, dir := range lfs {
+		local := ""
+		for path, p := range r.from.parts {
+			if p.Kind == snapshot.CommonDir && p.Repo.Key == part.Repo.Key {
+				local = path
+			}
+		}
+		lacking, err := r.to.contentsOf(part).FetchLFS(ctx, dir, local)
+		if err != nil {
+			return err
+		}
+		if len(lacking) > 0 {
+			return lacking[0].Why
+		}
+	}
+	return nil
+}
+
+func (r *rewinding) apply(ctx context.Context) error {
+	a := &applier{plan: &r.plan, disk: newDisk(), to: r.to, edit: r.editor.edit, saved: r.Saved}
+	defer a.close()
+	for _, top := range r.tops {
+		root, err := r.OpenRoot(top)
+		if err != nil {
+			return fmt.Errorf("open %q: %w", top, err)
+		}
+		a.roots[top] = root
+	}
+	if r.Anyway || len(r.plan.changes)+len(r.indexes) > 0 {
+		if err := r.Begin(); err != nil {
+			return err
+		}
+	}
+	err := a.apply(ctx, func() error {
+		for _, l := range r.lacking {
+			if err := l.install(a.disk); err != nil {
+				return fmt.Errorf("add objects to %q: %w", l.path, err)
+			}
+		}
+		return nil
+	})
+	if err == nil {
+		err = r.finishGit(ctx, a)
+	}
+	done := slices.DeleteFunc(r.plan.changes, func(c change) bool { return !c.from.isDir() && filepath.Base(c.path) == tempName })
+	var gitFiles bool
+	r.Files, gitFiles = files(done)
+	r.Git, r.Kept = r.Git || gitFiles, slices.Compact(slices.Sorted(slices.Values(r.plan.kept)))
+	maps.DeleteFunc(r.Files, func(path, _ string) bool {
+		_, kept := slices.BinarySearch(r.Kept, path)
+		return kept || strings.Contains(path, "/"+tempName+"/")
+	})
+	return errors.Join(err, a.setModes())
+}
+
+func (r *rewinding) finishGit(ctx context.Context, a *applier) error {
+	for _, g := range r.gitDirs {
+		changed, err := setRefs(ctx, a.disk, g, r.plan.changes)
+		index := r.indexes[g.path]
+		if err == nil && index != nil {
+			err = a.writeIndex(ctx, g, index)
+		}
+		if r.Git = r.Git || changed || index != nil; err != nil {
+			return fmt.Errorf("rewind %q: %w", g.path, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package session
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/rewind"
+)
+
+// Turn returns a turn's snapshots, with what the store does not know yet. Number 0 is the last turn.
+func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
+	return withTurn(ctx, s, func() (Turn, error) {
+		c, err := s.ownCatalog(ctx)
+		if err != nil {
+			return Turn{}, err
+		}
+		return c.turn(number, s.labels.Waiting)
+	})
+}
+
+// Resolve returns the ID of the snapshot that starts with a prefix.
+func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
+	return withTurn(ctx, s, func() (id string, err error) {
+		c, err := s.ownCatalog(ctx)
+		if err == nil {
+			_, id, err = c.resolve(prefix)
+		}
+		return id, err
+	})
+}
+
+// ownCatalog puts first the line that this VM saves to, whose turns are the ones that happened here.
+func (s *Session) ownCatalog(ctx context.Context) (*catalog, error) {
+	c, err := readCatalog(ctx, s.options, s.main)
+	if err != nil || s.claim.Writer == "" || s.claim.owns(&s.main.Head) {
+		return c, err
+	}
+	side := s.main.SideOf(s.claim.Writer)
+	if err := side.Refresh(ctx); err != nil || side.Head.Newest() == "" {
+		return c, err
+	}
+	for i, line := range c.lines {
+		if line.Side() && line.Head.Newest() == side.Head.Newest() {
+			c.lines[0], c.lines[i] = line, c.lines[0]
+		}
+	}
+	return c, nil
+}
+
+// RewindOptions says what to put back.
+type RewindOptions struct {
+	// Present is the snapshot that holds the disk, and Saved is when its save began.
+	Present, Target string
+	Saved           time.Time
+	// Paths are absolute.
+	Paths []string
+	// Begin is called before the first change. If there is nothing to change, that is only with Anyway set.
+	Begin  func(target api.Snapshot) error
+	Anyway bool
+}
+
+// Rewind puts the workspace back to a snapshot, in place. No save runs meanwhile.
+func (s *Session) Rewind(ctx context.Context, o RewindOptions) (rewind.Result, error) {
+	return withTurn(ctx, s, func() (result rewind.Result, err error) {
+		c, err := s.ownCatalog(ctx)
+		if err != nil {
+			return result, err
+		}
+		present, err := c.source(ctx, o.Present)
+		if err != nil {
+			return result, err
+		}
+		target, err := c.source(ctx, o.Target)
+		if err != nil {
+			return result, err
+		}
+		result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
+			Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
+			Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
+		})
+		if err != nil && api.CodeOf(err) != api.CodeUsage {
+			_ = os.RemoveAll(s.shelf.Dir) // it borrows objects, and Git may have pruned them
+		}
+		return result, err
+	})
+}
+
+// spared selects what a rewind never changes: tuck's own files, home, and the conversation wherever it is kept.
+func (s *Session) spared(earlierTranscript string) func(path string) bool {
+	o := s.options
+	fixed := slices.Clone(o.Private)
+	if o.Home != o.Workspace {
+		fixed = append(fixed, o.Home)
+	}
+	for _, transcript := range []string{s.transcriptNow(), earlierTranscript} {
+		if transcript = strings.TrimPrefix(transcript, "file://"); transcript != "" {
+			if !filepath.IsAbs(transcript) {
+				transcript = filepath.Join(o.Workspace, transcript)
+			}
+			real, _ := filepath.EvalSymlinks(transcript)
+			fixed = append(fixed, transcript, real)
+		}
+	}
+	own, _ := os.UserHomeDir()
+	homes := slices.DeleteFunc([]string{o.Home, own}, func(dir string) bool { return dir == "" })
+	located := o.Rules.Locate(exclude.Machine{Homes: homes, Workspace: o.Workspace, ReadDir: os.ReadDir, Readlink: os.Readlink})
+	rules := map[string]*exclude.Rules{}
+	for _, root := range append([]string{o.Workspace}, o.ExtraRoots...) {
+		rules[root] = located.In(root)
+	}
+	return func(path string) bool {
+		for root, in := range rules {
+			if rel, inside := strings.CutPrefix(path, root+"/"); inside && in.AgentState(exclude.Place{Path: rel, InHome: root == o.Home}) {
+				return true
+			}
+		}
+		return path != o.Workspace && slices.Contains(fixed, path)
+	}
+}
+
+// A front is a Source beneath which this process works, and which must see its writes too.
+type front interface {
+	// OpenFront opens the workspace as everyone else sees it.
+	OpenFront() (*os.Root, error)
+}
+
+func (s *Session) openAsAgent(dir string) (*os.Root, error) {
+	_, source := s.tracker.watchers()
+	if f, ok := source.(front); ok && dir == s.options.Workspace {
+		return f.OpenFront()
+	}
+	return os.OpenRoot(dir)
+}

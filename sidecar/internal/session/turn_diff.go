@@ -1,0 +1,54 @@
+package session
+
+import (
+	"context"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+)
+
+// Reading returns the options for List, Show and the diffs, with the labels that the store does not have yet.
+func (s *Session) Reading(context.Context) Options {
+	o := s.options
+	var book labelBook
+	if _, err := s.state.Get(s.labelsKey(), &book); err == nil { // else the store's word must do
+		o.waiting = book.Waiting
+	}
+	return o
+}
+
+func (c *catalog) addWaitingLabels() {
+	if len(c.options.waiting) == 0 {
+		return
+	}
+	for _, line := range c.lines {
+		line.Head = line.Head.Relabelled(c.options.waiting, c.options.Turns)
+	}
+}
+
+// DiffTurn lists what a turn changed, outside home and within paths if there are any. A turn that has not ended is
+// compared with the disk. Like Diff, it takes no lock.
+func DiffTurn(ctx context.Context, o Options, number int, paths []api.Path, patch io.Writer) (api.Diff, error) {
+	only := mirror.Selection{WithoutHome: true}
+	for _, path := range paths {
+		name := filepath.Clean(string(path))
+		if o.Workspace != "" && within(name, o.Workspace) { // it is named as in reports
+			name = filepath.Clean("./" + strings.TrimPrefix(name, o.Workspace))
+		}
+		only.Names = append(only.Names, name)
+	}
+	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Diff, error) {
+		turn, err := c.turn(number, nil)
+		if err != nil {
+			return api.Diff{}, err
+		}
+		if turn.End == "" && o.Workspace == "" {
+			return api.Diff{}, api.Errorf(api.CodeNoWorkspace, "turn %d has not ended, so it can only be compared with the workspace", turn.Number).
+				WithHint("name the workspace, or compare the snapshot " + turn.Start + " with a later one")
+		}
+		return c.diff(ctx, shelf, turn.Start, turn.End, only, patch)
+	})
+}
