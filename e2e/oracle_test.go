@@ -58,7 +58,8 @@ func (m *machine) walk(top string, visit func(path string, info fs.FileInfo) (en
 		return
 	}
 	must(m.t, filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {
-		if err == nil && !visit(path, info) && info.IsDir() {
+		// A directory that is not entered need not be readable.
+		if info != nil && !visit(path, info) && info.IsDir() {
 			return filepath.SkipDir
 		}
 		return err

@@ -13,7 +13,8 @@ import (
 
 // An httpRemote is the origin, served by git http-backend on loopback.
 type httpRemote struct {
-	url string
+	url     string
+	handler http.Handler
 	// down makes it answer 503.
 	down atomic.Bool
 	// password, when set, is required of every request.
@@ -47,6 +48,7 @@ func (m *machine) serveOrigin() *httpRemote {
 		backend.ServeHTTP(w, r)
 	}))
 	m.t.Cleanup(server.Close)
+	remote.handler = server.Config.Handler
 	remote.url = server.URL + "/" + filepath.Base(m.origin)
 	m.sh(`git remote set-url origin "$1"`, remote.url)
 	return remote

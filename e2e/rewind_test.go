@@ -175,7 +175,7 @@ func TestARewindReachesTurnsFromBeforeASleep(t *testing.T) {
 	next.restore()
 	next.rewind()
 	requireSame(t, "the rewound workspace", before, next.rewindable())
-	requireMentions(t, next.sh(`tuck prompt --once`), "new one", "was rewound")
+	requireMentions(t, next.sh(`tuck prompt --once`), "restored on a new", "was rewound")
 }
 
 func TestARewindInALinkedWorktreeMovesOnlyItsOwnBranch(t *testing.T) {

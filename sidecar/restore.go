@@ -24,5 +24,27 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 	if err := config.CheckSession(options.Fork); err != nil && options.Fork != "" {
 		return api.Woken{}, api.Errorf(api.CodeUsage, "--fork: %w", err)
 	}
+	if err := l.settings.AssumeVacantWorkspace(); err != nil {
+		return api.Woken{}, err
+	}
 	return engine.Restore(ctx, l.settings, session.RestoreOptions{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
+}
+
+// Fill brings back, in place, what restores have had to leave out: through the sidecar if one serves this workspace,
+// and otherwise by itself.
+func (l *Local) Fill(ctx context.Context, request api.FillRequest) (api.Filled, error) {
+	meant := l.saveRequest(false)
+	request.Workspace, request.Home, request.Store, request.Session = meant.Workspace, meant.Home, meant.Store, meant.Session
+	stop := l.relayProgress(ctx)
+	filled, err := l.Client().Fill(ctx, request)
+	stop()
+	if !l.onItsOwn(err) {
+		return filled, err
+	}
+	e, err := l.openInsteadOf(err)
+	if err != nil {
+		return api.Filled{}, err
+	}
+	defer e.Close()
+	return e.Fill(ctx, request)
 }

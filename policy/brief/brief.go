@@ -106,7 +106,9 @@ func (p Point) position() string {
 
 func (f File) line() string {
 	var notes []string
-	if f.Reason != "" {
+	if f.Reason == "pending" {
+		notes = append(notes, "had not been uploaded yet")
+	} else if f.Reason != "" {
 		notes = append(notes, strings.ReplaceAll(word(f.Reason), "_", " "))
 	}
 	if f.Bytes > 0 {

@@ -32,6 +32,21 @@ type Wake struct {
 	CacheTotal int
 	Remote     Remote
 	Transcript string
+	// TranscriptLost means that the transcript is a file that the snapshot lacks.
+	TranscriptLost bool
+	// Moved has the roots that are at other paths now, and User the two users if they differ.
+	Moved []Change
+	User  Change
+	// Missing is what the snapshot has and the restore could not bring back. Filled is what an earlier restore could not,
+	// and this one did.
+	Missing []Gap
+	Filled  []string
+	// Secrets are the settings that were saved without their secrets, and that this machine has none for.
+	Secrets []Setting
+	// Incomplete are the ignored directories that were saved only in part.
+	Incomplete []string
+	// DroppedRefs are the refs whose commits were neither saved nor on a remote.
+	DroppedRefs []string
 }
 
 // Cache is a directory that was not saved, and the command that makes it again, if one is needed.
@@ -49,6 +64,12 @@ type Remote struct {
 // Resume reports whether the workspace is as the conversation left it.
 func (w Wake) Resume() bool { return w.why() == "" }
 
+// exact reports whether there is no known difference from what the old machine had.
+func (w Wake) exact() bool {
+	return w.Resume() && w.Lost.Total == 0 &&
+		w.Point.LeftOut.Total+w.CacheTotal+len(w.Caches)+len(w.Missing)+len(w.Filled)+len(w.Secrets)+len(w.Incomplete)+len(w.DroppedRefs) == 0
+}
+
 // why returns the reason for a fresh agent, if there is one.
 func (w Wake) why() string {
 	switch {
@@ -60,17 +81,26 @@ func (w Wake) why() string {
 		return "the snapshot is partial"
 	case !w.Slept:
 		return "the old machine did not go to sleep on this snapshot, so whatever it did afterwards is missing"
+	case len(w.Moved) > 0:
+		return "paths have changed, and an agent looks for its conversation by its path"
+	case w.User != Change{}:
+		return "it now belongs to another user"
+	case w.TranscriptLost:
+		return "the transcript was not saved"
 	}
 	return ""
 }
 
 // fields is what a template sees. Every name in it is quoted already, so that no template can forget to.
 type fields struct {
-	Fresh, Complete, Home                       bool
+	Fresh, Exact, Complete, Home                bool
+	TranscriptLost                              bool
 	Why, Transcript                             string
 	Snapshot, SavedAt, Age                      string
 	Commit, Branch, Position, Operation, Remote string
 	Lost, LostGit, LeftOut, Caches, Newer       string
+	Changed, Missing, Filled, Secrets           string
+	Incomplete, DroppedRefs                     string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.
@@ -104,6 +134,7 @@ func (w Wake) fields(room int) fields {
 		Caches: list(w.Caches, w.CacheTotal, room, Cache.line),
 		Newer:  list(w.Newer, 0, room/4, func(p Point) string { return word(p.ID) + ", saved at " + when(p.Time) }),
 	}
+	w.addDifferences(&f, room/2)
 	// Two machines' clocks may differ, and a snapshot must not seem to come from the future.
 	if w.Now.Sub(p.Time) >= time.Second {
 		f.Age = humanize.RelTime(p.Time, w.Now, "ago", "")

@@ -54,6 +54,9 @@ type Event struct {
 	// Agent and Prompt are those of a restore.
 	Agent  Agent  `json:"agent,omitempty"`
 	Prompt string `json:"prompt,omitempty"`
+	// Missing names the first of the MissingTotal parts that a restore could not bring back.
+	Missing      []Missing `json:"missing,omitempty"`
+	MissingTotal int       `json:"missing_total,omitempty"`
 }
 
 // OutboxStatus describes the events that the manager has not accepted.

@@ -41,6 +41,17 @@ paths:
           description: The workspace is rewound.
           content: { application/json: { schema: { $ref: "#/components/schemas/Rewound" } } }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/fill:
+    post:
+      operationId: fill
+      summary: Bring back, in place, what restores have had to leave out. Once files have begun to change, it goes on if the client leaves.
+      requestBody:
+        content: { application/json: { schema: { $ref: "#/components/schemas/FillRequest" } } }
+      responses:
+        "200":
+          description: What came back, and what is still missing.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Filled" } } }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/sleep:
     post:
       operationId: sleep
@@ -321,6 +332,33 @@ components:
         kept_total: { type: integer }
         prompt: { type: string, description: What the agent will be told. Empty if nothing differed. }
         warnings: { $ref: "#/components/schemas/Lines" }
+    FillRequest:
+      type: object
+      description: The last four fields are as in a SaveRequest.
+      additionalProperties: false
+      properties:
+        force: { type: boolean, description: Overwrite work that stands in a missing part's place. }
+        forget: { type: boolean, description: "Give up all that is missing, so that the snapshots that hold it can be pruned." }
+        workspace: { $ref: "#/components/schemas/Path" }
+        home: { $ref: "#/components/schemas/Path" }
+        store: { $ref: "#/components/schemas/Path" }
+        session: { type: string }
+    Filled:
+      type: object
+      required: [filled, missing]
+      properties:
+        filled: { type: array, items: { $ref: "#/components/schemas/Path" } }
+        missing: { type: array, items: { $ref: "#/components/schemas/Missing" } }
+        forgotten: { type: array, items: { $ref: "#/components/schemas/Path" } }
+        warnings: { $ref: "#/components/schemas/Lines" }
+    Missing:
+      type: object
+      description: A submodule, a nested repository, a worktree or a file in LFS that a restore could not bring back.
+      required: [path, why]
+      properties:
+        path: { $ref: "#/components/schemas/Path" }
+        why: { type: string }
+        snapshot: { type: string, description: "Holds its work, and is kept until it is filled in. A file has none." }
     SaveRequest:
       type: object
       description: |
@@ -419,6 +457,8 @@ components:
         error: { $ref: "#/components/schemas/Error" }
         agent: { $ref: "#/components/schemas/Agent" }
         prompt: { type: string }
+        missing: { type: array, items: { $ref: "#/components/schemas/Missing" } }
+        missing_total: { type: integer }
 
     OutboxStatus:
       type: object

@@ -28,7 +28,7 @@ func TestOpenAPIHasEveryFieldOfTheWireTypes(t *testing.T) {
 		reflect.TypeFor[api.SaveRequest](), reflect.TypeFor[api.Saved](),
 		reflect.TypeFor[api.SleepRequest](), reflect.TypeFor[api.Decided](),
 		reflect.TypeFor[api.ActivityReport](), reflect.TypeFor[api.HoldRequest](), reflect.TypeFor[api.Hold](),
-		reflect.TypeFor[api.Briefing](), reflect.TypeFor[api.Event](),
+		reflect.TypeFor[api.Briefing](), reflect.TypeFor[api.Event](), reflect.TypeFor[api.FillRequest](), reflect.TypeFor[api.Filled](),
 		reflect.TypeFor[api.RewindRequest](), reflect.TypeFor[api.Rewound](), reflect.TypeFor[api.Shown](), reflect.TypeFor[api.Diff](),
 	} {
 		compare(t, wire.Name(), wire, document.Components.Schemas[wire.Name()].Value)

@@ -145,7 +145,9 @@ type Briefing struct {
 // Woken is the result of a restore.
 type Woken struct {
 	Shown
-	Agent    Agent    `json:"agent"`
-	Prompt   string   `json:"prompt"`
-	Warnings []string `json:"warnings,omitempty"`
+	Agent  Agent  `json:"agent"`
+	Prompt string `json:"prompt"`
+	// Missing is what could not be brought back, at this wake or an earlier one.
+	Missing  []Missing `json:"missing,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"`
 }

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // Settings are the flags, and the configuration that they lead to.
@@ -41,6 +44,29 @@ func (s *Settings) MendOverlay() error {
 	if recovered, err := overlay.Recover(s.Config.Workspace); err != nil || !recovered {
 		return err
 	}
+	return s.Reload()
+}
+
+// AssumeVacantWorkspace is for a restore with no workspace named and no repository to find one by. It takes the current
+// directory if that is empty, or was deleted under the shell.
+func (s *Settings) AssumeVacantWorkspace() error {
+	if s.Config.Workspace != "" {
+		return nil
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		dir = os.Getenv("PWD")
+	}
+	if _, unfinished := os.Lstat(filepath.Join(dir, snapshot.Unfinished)); !filepath.IsAbs(dir) || !restore.Vacant(dir) && unfinished != nil {
+		return api.Errorf(api.CodeNoWorkspace, "no workspace is named, and the current directory is neither empty nor in a Git repository").
+			WithHint("name the path that the workspace had, with --workspace or TUCK_WORKSPACE")
+	}
+	if err != nil { // Git cannot start in a directory that is gone
+		if err := os.Chdir("/"); err != nil {
+			return err
+		}
+	}
+	s.Flags.Workspace = dir
 	return s.Reload()
 }
 

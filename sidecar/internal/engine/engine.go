@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -42,6 +43,8 @@ type Engine struct {
 	Waker       *wake.Waker
 
 	cfg *config.Config
+	// filling lets one fill run at a time.
+	filling sync.Mutex
 }
 
 // Open becomes the owner and opens the session.

@@ -14,6 +14,8 @@ const (
 	keepRejected = 20
 	maxErrorText = 1 << 10
 	maxLostBytes = 32 << 10
+	// maxMissingBytes leaves room for a prompt.
+	maxMissingBytes = 12 << 10
 )
 
 // Outbox holds the events that the manager has not accepted, oldest first. Its methods return a new one and leave
@@ -26,14 +28,22 @@ func Fit(e api.Event) api.Event {
 		e.Error = &api.Error{Code: e.Error.Code, Message: Clip(e.Error.Message), Hint: Clip(e.Error.Hint)}
 	}
 	e.Reason = Clip(e.Reason)
-	room := maxLostBytes
-	for i, path := range e.Lost {
-		if room -= len(encode(path)) + 1; room < 0 {
-			e.Lost = e.Lost[:i]
-			break
+	e.Missing = slices.Clone(e.Missing)
+	for i := range e.Missing {
+		e.Missing[i].Why = Clip(e.Missing[i].Why)
+	}
+	e.Lost, e.Missing = first(e.Lost, maxLostBytes), first(e.Missing, maxMissingBytes)
+	return e
+}
+
+// first returns as many items as fit in some bytes of JSON.
+func first[T api.Path | api.Missing](items []T, room int) []T {
+	for i, item := range items {
+		if room -= len(encode(item)) + 1; room < 0 {
+			return items[:i]
 		}
 	}
-	return e
+	return items
 }
 
 // Clip shortens an error's text to about 1 KiB, and keeps both ends.
@@ -44,8 +54,8 @@ func Clip(text string) string {
 	return strings.ToValidUTF8(text, "?")
 }
 
-func encode[T api.Event | api.Path](value T) []byte {
-	data, _ := json.Marshal(value) // neither type has a value that fails
+func encode[T api.Event | api.Path | api.Missing](value T) []byte {
+	data, _ := json.Marshal(value) // none of these types has a value that fails
 	return data
 }
 

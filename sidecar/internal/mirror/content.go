@@ -1,8 +1,11 @@
 package mirror
 
 import (
+	"context"
+	"errors"
 	"hash"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"github.com/tuck/tuck/gitops"
@@ -42,18 +45,81 @@ func Mismatch(format string, args ...any) error {
 func (c *Contents) Copy(objects *gitops.Reader, e *Entry, w io.Writer) error {
 	switch e.Form {
 	case snapshot.Chunks:
-		chunks, err := objects.Tree(e.ID)
-		for _, chunk := range chunks {
-			if err := c.copyBlob(objects, chunk.ID, w); err != nil {
-				return err
-			}
-		}
-		return err
+		return c.copyChunks(objects, e.ID, w)
 	case snapshot.LFS:
 		return c.copyLFS(objects, e, w)
 	default:
 		return c.copyBlob(objects, e.ID, w)
 	}
+}
+
+// A skipper is a writer that can take a run of zeros without their bytes.
+type skipper interface{ Skip(zeros int64) }
+
+// zeroCheck notes whether all that is written is zero.
+type zeroCheck struct {
+	size int64
+	data bool
+}
+
+func (z *zeroCheck) Write(p []byte) (int, error) {
+	z.size, z.data = z.size+int64(len(p)), z.data || slices.ContainsFunc(p, func(b byte) bool { return b != 0 })
+	return len(p), nil
+}
+
+// copyChunks reads a chunk of zeros only once for a skipper, so that a sparse file costs what its data does.
+func (c *Contents) copyChunks(objects *gitops.Reader, tree gitops.ID, w io.Writer) error {
+	chunks, err := objects.Tree(tree)
+	holes, canSkip := w.(skipper)
+	zeros := map[gitops.ID]int64{}
+	for _, chunk := range chunks {
+		if size := zeros[chunk.ID]; size > 0 && canSkip {
+			holes.Skip(size)
+			continue
+		}
+		var seen zeroCheck
+		if err := c.copyBlob(objects, chunk.ID, io.MultiWriter(w, &seen)); err != nil {
+			return err
+		}
+		if !seen.data {
+			zeros[chunk.ID] = seen.size
+		}
+	}
+	return err
+}
+
+// errFull ends a count that has passed its limit.
+var errFull = errors.New("there is no more room")
+
+// gauge takes data until its room is used up. Holes take none.
+type gauge struct{ room int64 }
+
+func (g *gauge) Skip(int64) {}
+
+func (g *gauge) Write(p []byte) (int, error) {
+	if g.room -= int64(len(p)); g.room < 0 {
+		return 0, errFull
+	}
+	return len(p), nil
+}
+
+// Fits reports whether the large files beneath top fit in some room, once their holes are taken out.
+func (p *Part) Fits(ctx context.Context, top *Entry, room int64) (bool, error) {
+	objects, err := p.Repo.Scratch.Reader(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer objects.Close()
+	contents, g := p.Contents(), &gauge{room}
+	top.Walk("", func(_ string, e *Entry) {
+		if e.Form == snapshot.Chunks && err == nil {
+			err = contents.Copy(objects, e, g)
+		}
+	})
+	if g.room < 0 {
+		return false, nil
+	}
+	return true, Damaged(ctx, err)
 }
 
 func (c *Contents) copyBlob(objects *gitops.Reader, id gitops.ID, w io.Writer) error {

@@ -53,17 +53,11 @@ type Mirror struct {
 	Source
 	// Repos are the repositories that were wanted, less the missing ones.
 	Repos []*Repository
-	// Missing are those whose history could not be fetched. The workspace's own is never one.
-	Missing []Missing
+	// Missing says, by key, why a repository's history could not be fetched. The workspace's own is never among them.
+	Missing map[string]error
 
 	order     Order
 	readBytes int64
-}
-
-// Missing is a repository that had to be left out.
-type Missing struct {
-	*snapshot.Repository
-	Why error
 }
 
 // Repository is one of a snapshot's repositories, on this machine.
@@ -145,7 +139,7 @@ func (m *Mirror) each(ctx context.Context, work func(context.Context, *Repositor
 		if lost[i] == nil {
 			kept = append(kept, r)
 		} else {
-			m.Missing = append(m.Missing, Missing{r.Repository, lost[i]})
+			m.Missing[r.Key] = lost[i]
 		}
 	}
 	m.Repos = kept
@@ -157,7 +151,7 @@ func prepare(ctx context.Context, source Source, order Order) (*Mirror, error) {
 	if err := source.checkListed(); err != nil {
 		return nil, err
 	}
-	m := &Mirror{Source: source, order: order}
+	m := &Mirror{Source: source, Missing: map[string]error{}, order: order}
 	top, _ := source.Top()
 	workspace := order.Places.occupant(ctx, source.Manifest, top)
 	for i := range source.Repositories {

@@ -24,12 +24,19 @@ func (p Places) Of(root snapshot.Root) string {
 		return p.Workspace
 	case root.Kind == snapshot.Home:
 		return p.Home
+	case p.Adjoins(root):
+		return filepath.Join(filepath.Dir(p.Workspace), filepath.Base(string(root.Path)))
 	case p.ExtraBeneath != "":
 		return filepath.Join(p.ExtraBeneath, string(root.Path))
 	case slices.Contains(p.ExtraRoots, string(root.Path)):
 		return string(root.Path)
 	}
 	return ""
+}
+
+// Adjoins reports whether a root has its place beside the workspace, on the snapshot's word alone.
+func (p Places) Adjoins(root snapshot.Root) bool {
+	return root.Kind == snapshot.Extra && root.Beside && p.Workspace != "" && !slices.Contains(p.ExtraRoots, string(root.Path))
 }
 
 // Path returns where a location is here, or "".

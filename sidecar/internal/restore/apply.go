@@ -32,7 +32,11 @@ func apply(ctx context.Context, t *target, l *layout, planned *plan) (result Res
 		if err != nil {
 			return result, err
 		}
-		result.Removed, result.Learned.Files = append(result.Removed, removed...), append(result.Learned.Files, c.learned...)
+		removedToo, err := signAgentsIn(t, c.placement, planned.intent.AgentSettings)
+		if err != nil {
+			return result, err
+		}
+		result.Removed, result.Learned.Files = slices.Concat(result.Removed, removed, removedToo), append(result.Learned.Files, c.learned...)
 	}
 	fault.Point("restore.written")
 	for _, r := range l.repositories {
@@ -42,6 +46,11 @@ func apply(ctx context.Context, t *target, l *layout, planned *plan) (result Res
 	}
 	for _, g := range l.gitDirs {
 		if err := g.repoint(ctx); err != nil {
+			return result, err
+		}
+	}
+	for _, p := range l.placements {
+		if err := t.relink(p); err != nil {
 			return result, err
 		}
 	}

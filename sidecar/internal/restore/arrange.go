@@ -1,8 +1,8 @@
 package restore
 
 import (
+	"cmp"
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,13 +26,13 @@ type layout struct {
 	gitDirs    []*gitDir
 	// untouched are the directories of the parts that are not restored.
 	untouched []string
-	missing   []api.Missing
+	gaps      []Gap
 }
 
 // placement is one tree of entries on its way to a directory.
 type placement struct {
 	*mirror.Contents
-	root *os.Root
+	root *openRoot
 	// at is the directory's path in root.
 	at  string
 	top *mirror.Entry
@@ -78,14 +78,11 @@ func (p *placement) settle(rel string, e *mirror.Entry, st *unix.Stat_t) {
 
 // arrange loads the parts, and gives each its place.
 func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) {
-	l := &layout{repositories: m.Repos}
-	for _, missing := range m.Missing {
-		l.missing = append(l.missing, api.Missing{Path: m.NameOf(missing.Repository), Why: missing.Why.Error(), Snapshot: m.ID})
-	}
+	l := &layout{repositories: m.Repos, gaps: t.gaps(m.Missing)}
 	for i := range m.Repositories {
 		r := &m.Repositories[i]
 		for _, p := range r.Parts {
-			if t.dir(p) != "" && (!t.takes(r, p) || m.Find(r.Key) == nil) {
+			if t.dir(p) != "" && (!t.takes(p) || m.Find(r.Key) == nil) {
 				l.untouched = append(l.untouched, t.dir(p))
 			}
 		}
@@ -124,6 +121,12 @@ func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, erro
 	if err != nil {
 		return nil, err
 	}
+	if part.At.Root == 0 && part.Bytes > t.diskSize() { // unless it is mostly holes, it could not fit on an empty disk
+		fits, err := part.Fits(ctx, top, t.diskSize())
+		if err != nil || !fits {
+			return nil, cmp.Or(err, t.tooLarge())
+		}
+	}
 	if part.Kind != snapshot.Worktree {
 		top = top.Without("", gitops.Transient)
 	}
@@ -138,7 +141,7 @@ func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Reposit
 	var worktrees []*placement
 	var gitDirs []*gitDir
 	for _, part := range r.Parts {
-		if !t.takes(r.Repository, part.Part) {
+		if !t.takes(part.Part) {
 			continue
 		}
 		p, err := t.place(ctx, part)
@@ -157,7 +160,7 @@ func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Reposit
 			return err
 		}
 		for _, file := range lacking {
-			l.missing = append(l.missing, api.Missing{Path: t.name(p, file.Rel), Why: file.Why.Error()})
+			l.gaps = append(l.gaps, Gap{Missing: api.Missing{Path: t.name(p, file.Rel), Why: file.Why.Error()}})
 		}
 	}
 	l.placements = append(l.placements, worktrees...)

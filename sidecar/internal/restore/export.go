@@ -45,7 +45,7 @@ func ExportFiles(ctx context.Context, shelf *mirror.Shelf, source mirror.Source,
 	if output, err = filepath.EvalSymlinks(output); err != nil {
 		return 0, err
 	}
-	root, err := os.OpenRoot(output)
+	root, err := open(output, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -53,7 +53,7 @@ func ExportFiles(ctx context.Context, shelf *mirror.Shelf, source mirror.Source,
 	return exportAll(ctx, root, chosen)
 }
 
-func exportAll(ctx context.Context, root *os.Root, chosen []*placement) (files int, err error) {
+func exportAll(ctx context.Context, root *openRoot, chosen []*placement) (files int, err error) {
 	w := &writer{advance: func(int64) {}, links: map[linkKey]string{}}
 	for _, p := range chosen {
 		p.root = root

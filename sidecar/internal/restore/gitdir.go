@@ -56,12 +56,32 @@ func (g *gitDir) writeIndex() error {
 	return replaceFile(g.root, g.inRoot("index"), g.entries.Encode(g.Part.Repo.Format), fs.FileMode(0o666&^g.Part.Umask))
 }
 
-// repoint mends the files by which worktrees and Git directories find each other, where a move broke them.
+// point writes one of the files by which worktrees and Git directories find each other.
+func point(p *placement, rel, text string) error {
+	return errors.Join(p.root.RemoveAll(p.inRoot(rel)), p.root.WriteFile(p.inRoot(rel), []byte(text+"\n"), 0o666))
+}
+
+// relink joins a worktree that is filled in alone to its Git directory, which an earlier restore has placed.
+func (t *target) relink(p *placement) error {
+	part := p.Part.Repo.Repository.Part(p.Part.GitDir)
+	gitDir := t.dir(part)
+	if found, _ := gitops.GitDirOf(p.path("")); t.Only == nil || part.Key == "" || t.takes(part) || found == gitDir || !isRealDir(gitDir) {
+		return nil
+	}
+	if err := point(p, ".git", "gitdir: "+gitDir); err != nil || part.Kind != snapshot.LinkedDir {
+		return err
+	}
+	root, err := open(t.Of(t.manifest.Roots[part.At.Root]), t.OpenRoot)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return point(&placement{root: root, at: string(part.At.Path)}, "gitdir", p.path(".git"))
+}
+
+// repoint mends the pointers between worktrees and Git directories, where a move broke them.
 func (g *gitDir) repoint(ctx context.Context) error {
 	here, common, moved := g.path(""), g.common, g.moved
-	point := func(p *placement, rel, text string) error {
-		return errors.Join(p.root.RemoveAll(p.inRoot(rel)), p.root.WriteFile(p.inRoot(rel), []byte(text+"\n"), 0o666))
-	}
 	if gitops.CommonDir(here) != common.path("") {
 		if g == common {
 			return snapshot.Unsafe("the Git directory %q points to another", here)

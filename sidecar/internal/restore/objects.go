@@ -38,7 +38,7 @@ func (w *writer) installObjects(p *placement) error {
 var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
 // install gives a root a file that is named by its content, so that one that is there already is the same.
-func install(root *os.Root, from, to string) error {
+func install(root *openRoot, from, to string) error {
 	if _, err := root.Lstat(to); err == nil {
 		return nil
 	}
@@ -75,7 +75,7 @@ func (g *gitDir) fillLFSStorage(ctx context.Context, t *target) (warnings []stri
 		return nil, nil
 	}
 	storage = filepath.Clean(storage)
-	i := slices.IndexFunc(t.roots, func(root *os.Root) bool {
+	i := slices.IndexFunc(t.roots, func(root *openRoot) bool {
 		return root != nil && within(storage, root.Name()) && !t.foreign(storage, root.Name())
 	})
 	if i < 0 {

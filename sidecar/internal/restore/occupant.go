@@ -49,12 +49,12 @@ func inspect(ctx context.Context, t *target) (survey, error) {
 	found := survey{occupants: map[string]*occupant{}, guarded: map[string]bool{}}
 	for i := range t.manifest.Repositories {
 		r := &t.manifest.Repositories[i]
-		guarded := !t.Force && t.earlier == nil && !(t.Image && t.ignored(ctx, mirror.Anchor(r)))
+		guarded := !t.Force && !slices.ContainsFunc(r.Parts, t.resumes) && !(t.Image && t.ignored(ctx, mirror.Anchor(r)))
 		for _, p := range r.Parts {
-			if !t.takes(r, p) {
+			if !t.takes(p) {
 				continue
 			}
-			found.guarded[p.Key] = guarded && p.At.Root == 0
+			found.guarded[p.Key] = guarded && (p.At.Root == 0 || t.Only != nil)
 			var err error
 			if p.Kind == snapshot.Worktree {
 				found.occupants[p.Key], err = t.inspectWorktree(ctx, r, p, found.guarded[p.Key])
@@ -92,12 +92,7 @@ func (t *target) ignored(ctx context.Context, p snapshot.Part) bool {
 	if !ok || p.At.Root != 0 || p.At.Path == "" || within(t.dir(p), gitDir) {
 		return false
 	}
-	repo, err := gitops.Open(ctx, gitDir, t.Workspace)
-	if err != nil {
-		return false
-	}
-	ignored, _ := repo.Ignored(ctx, []string{string(p.At.Path)}) // if Git cannot say, it is guarded
-	return ignored[string(p.At.Path)]
+	return ignoredIn(ctx, t.Workspace, []string{string(p.At.Path)})[string(p.At.Path)]
 }
 
 // checkedOut reports whether the worktree that a Git directory has in the snapshot already uses it here.
@@ -163,7 +158,7 @@ func (t *target) occupantOf(ctx context.Context, dir string, guarded bool) (*occ
 		}
 		return err
 	})
-	if t.earlier == nil {
+	if t.earlier == nil || guarded {
 		group.Go(func() (err error) {
 			o.uncommitted, err = repo.Uncommitted(ctx, !guarded) // its filters may be an earlier snapshot's
 			return err

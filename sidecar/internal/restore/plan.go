@@ -52,8 +52,8 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 		earlier = *t.earlier
 	}
 	planned := &plan{intent: intent{
-		Snapshot: t.manifest.ID, Leftovers: map[api.Path][]api.Path{}, Renewed: map[api.Path][]api.Path{},
-		Secrets: readSecrets(ctx, t, l, earlier.Secrets),
+		Snapshot: t.manifest.ID, Parts: earlier.Parts, Leftovers: map[api.Path][]api.Path{}, Renewed: map[api.Path][]api.Path{},
+		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(l, earlier.AgentSettings), Beside: t.beside(),
 	}}
 	maps.Copy(planned.intent.Leftovers, earlier.Leftovers)
 	for _, p := range l.placements {
@@ -73,7 +73,7 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 			stale = c.lookStale(ctx)
 		}
 		c.renewed = renew(p.top, stale)
-		planned.changes = append(planned.changes, c)
+		planned.changes, planned.intent.Parts = append(planned.changes, c), sorted(planned.intent.Parts, []string{p.Part.Key})
 		planned.intent.Leftovers[dir], planned.intent.Renewed[dir] = asPaths(c.leftovers), asPaths(stale)
 	}
 	return planned, nil

@@ -34,16 +34,20 @@ type Options struct {
 	Force bool
 	// Image means that the workspace comes from a machine image, so that what Git ignores there is no one's work.
 	Image bool
+	// Surviving are roots that are left as they are.
+	Surviving []string
 	// Replaced is the directory beneath which a copy is kept of whatever is overwritten or deleted.
 	Replaced string
 	// Only, if not nil, selects the parts to restore, and Stage is then the directory to work in. The other parts are
 	// in use: they are left as they are, and the workspace is never marked as unfinished.
-	Only  func(*snapshot.Repository, snapshot.Part) bool
+	Only  func(snapshot.Part) bool
 	Stage string
+	// OpenRoot, if not nil, opens the roots for writing.
+	OpenRoot func(dir string) (*os.Root, error)
 	// Seed is as in [mirror.Order].
 	Seed func(context.Context, *mirror.Repository)
 	// Begin, if not nil, is called when all is fetched and checked, before the first change.
-	Begin func(context.Context, []mirror.Missing) error
+	Begin func(context.Context, []Gap) error
 	// Instead, if not nil, hears of a failure, and may name another snapshot. What was fetched is not fetched again.
 	Instead func(context.Context, error) (mirror.Source, bool)
 	// Done, if not nil, is called after the last change, while the restore still counts as unfinished.
@@ -56,8 +60,13 @@ type Options struct {
 // Result is what a restore found.
 type Result struct {
 	Remote mirror.RemoteMove
-	// Missing names the repositories, and the files in LFS, that could not come back.
-	Missing []api.Missing
+	// Restored are the keys of the parts that came back. Gaps are those that could not, and the files in LFS that could not.
+	Restored []string
+	Gaps     []Gap
+	// Incomplete names the ignored directories that were saved only in part.
+	Incomplete []api.Path
+	// Holds reports whether the snapshot had the file at a path here as it last was.
+	Holds func(path string) bool
 	// Removed names the settings that were saved without their secrets, and that this machine has none for.
 	Removed []Setting
 	// DroppedRefs are the refs whose commits are neither saved nor on a remote.
@@ -110,7 +119,7 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 		return Result{}, err
 	}
 	if t.Begin != nil {
-		if err := t.Begin(ctx, m.Missing); err != nil {
+		if err := t.Begin(ctx, l.gaps); err != nil {
 			return Result{}, err
 		}
 	}
@@ -125,20 +134,30 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 	if err != nil {
 		return Result{}, err
 	}
-	result.Warnings = slices.Concat(t.warnings, planned.warnings, kept, result.Warnings)
-	result.Missing, result.Remote, result.Learned.Sent = l.missing, m.RemoteMove(ctx), m.Sent()
+	result.Warnings = slices.Concat(planned.warnings, kept, result.Warnings)
+	result.Gaps, result.Incomplete = l.gaps, l.incomplete(ctx, t)
+	result.Holds = func(path string) bool {
+		return l.holds(path) || exists(path) && slices.ContainsFunc(t.Surviving, func(root string) bool { return within(path, root) })
+	}
+	result.Remote, result.Learned.Sent = m.RemoteMove(ctx), m.Sent()
+	for _, p := range l.placements {
+		result.Restored = append(result.Restored, p.Part.Key)
+	}
 	return result, t.finish(result)
 }
 
 // fetch gets the repositories that have a part to restore.
 func fetch(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (*mirror.Mirror, error) {
+	if snapshot.StoredBytes(source.Payloads) > t.diskSize() {
+		return nil, t.tooLarge()
+	}
 	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: t.doomed, Versions: versions, Seed: t.Seed}
 	for i := range source.Repositories {
 		r := &source.Repositories[i]
 		anchor := mirror.Anchor(r).At
 		switch {
-		case !slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return t.takes(r, p) }):
-		case t.Only != nil:
+		case !slices.ContainsFunc(r.Parts, t.takes):
+		case t.Only != nil || slices.Contains(t.Surviving, t.Of(source.Roots[anchor.Root])):
 			order.Dirs[r.Key] = t.stage.Name()
 		case t.roots[anchor.Root] != nil:
 			order.Dirs[r.Key] = stageIn(t.roots[anchor.Root])
@@ -154,18 +173,21 @@ func fetch(ctx context.Context, t *target, source mirror.Source, versions map[st
 // places: no objects, no settings, and no remote that lies there. It fails if anything is missing.
 func Rehearse(ctx context.Context, source mirror.Source, dir string, live mirror.Places) error {
 	defer func() {
-		if root, err := os.OpenRoot(filepath.Dir(dir)); err == nil {
+		if root, err := open(filepath.Dir(dir), nil); err == nil {
 			_ = errors.Join((&writer{}).clear(root, filepath.Base(dir)), root.Close())
 		}
 	}()
 	result, err := Restore(ctx, source, Options{
-		Places: mirror.Places{Workspace: filepath.Join(dir, "workspace"), Home: filepath.Join(dir, "home"), ExtraBeneath: filepath.Join(dir, "extra")},
+		Places: mirror.Places{
+			Workspace: filepath.Join(dir, "work", filepath.Base(string(source.Roots[0].Path))), Home: filepath.Join(dir, "home"),
+			ExtraRoots: live.ExtraRoots, ExtraBeneath: filepath.Join(dir, "extra"),
+		},
 		doomed: func(path string) bool {
-			return slices.ContainsFunc(source.Roots, func(root snapshot.Root) bool { return within(path, live.Of(root)) })
+			return slices.ContainsFunc(source.Roots, func(root snapshot.Root) bool { return within(path, live.Of(root)) || within(path, string(root.Path)) })
 		},
 	})
-	if err == nil && len(result.Missing) > 0 {
-		return api.Errorf(api.CodeHistoryUnavailable, "%q would not come back: %s", result.Missing[0].Path, result.Missing[0].Why)
+	if err == nil && len(result.Gaps) > 0 {
+		return api.Errorf(api.CodeHistoryUnavailable, "%q would not come back: %s", result.Gaps[0].Path, result.Gaps[0].Why)
 	}
 	return err
 }

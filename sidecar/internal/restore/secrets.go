@@ -11,12 +11,13 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// Setting names one of Git's settings.
+// Setting names one of Git's settings, or an agent's.
 type Setting struct {
 	// File is named as in reports.
 	File api.Path
@@ -33,7 +34,7 @@ func configFiles(t *target, p *placement) []string {
 		files = []string{".gitconfig", ".config/git/config"}
 	}
 	p.top.Walk("", func(rel string, e *mirror.Entry) {
-		if len(e.Removed) > 0 {
+		if len(e.Removed) > 0 && !exclude.IsClaudeConfig(rel) {
 			files = append(files, rel)
 		}
 	})

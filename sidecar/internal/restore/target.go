@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,11 +24,52 @@ const intentFile = "intent.json"
 // intent is what a rerun needs to know of the target as it was.
 type intent struct {
 	Snapshot string `json:"snapshot"`
+	// Parts are the keys of those that it has begun to change.
+	Parts []string `json:"parts,omitempty"`
 	// Leftovers are the paths to remove, and Renewed the files that must look new, by directory.
 	Leftovers map[api.Path][]api.Path `json:"leftovers"`
 	Renewed   map[api.Path][]api.Path `json:"renewed"`
 	// Secrets are the settings by which this machine signs in, by config file. Those under "" apply everywhere.
 	Secrets map[api.Path][]gitops.Setting `json:"secrets"`
+	// AgentSettings are this machine's own copies of the agents' files that were saved without their secrets.
+	AgentSettings map[api.Path][]byte `json:"agent_settings,omitempty"`
+	// Beside are the directories beside the workspace that were found vacant.
+	Beside []api.Path `json:"beside,omitempty"`
+}
+
+// openRoot is a root directory. It may have been opened by another way than its path.
+type openRoot struct {
+	*os.Root
+	path string
+}
+
+// Name returns the directory's path.
+func (r *openRoot) Name() string { return r.path }
+
+func open(path string, by func(string) (*os.Root, error)) (*openRoot, error) {
+	if by == nil {
+		by = os.OpenRoot
+	}
+	root, err := by(path)
+	if err != nil {
+		return nil, err
+	}
+	return &openRoot{root, path}, nil
+}
+
+// Begun returns the keys of the parts that a restore with a stage was changing when it was cut off.
+func Begun(stage string) []string {
+	var earlier intent
+	if data, err := os.ReadFile(filepath.Join(stage, intentFile)); err != nil || json.Unmarshal(data, &earlier) != nil {
+		return nil
+	}
+	return earlier.Parts
+}
+
+// resumes reports whether a restore that did not finish has been at work in a part's place, so that what stands there
+// is no one's work.
+func (t *target) resumes(p snapshot.Part) bool {
+	return t.earlier != nil && (t.Only == nil || slices.Contains(t.earlier.Parts, p.Key))
 }
 
 // target is the directories that a snapshot goes to, opened.
@@ -35,70 +77,97 @@ type target struct {
 	Options
 	manifest *snapshot.Manifest
 	// roots has nil for each root that is not restored. Created are the directories made to hold them.
-	roots   []*os.Root
+	roots   []*openRoot
 	created []string
 	// stage holds the downloads and the intent.
-	stage *os.Root
+	stage *openRoot
 	// spared are the absolute paths that are never written or removed.
 	spared []string
 	// earlier is the intent of a restore that did not finish, or nil.
-	earlier  *intent
-	warnings []string
+	earlier *intent
+	// refused says, by root, why a worktree cannot have its place beside the workspace.
+	refused map[int]error
 }
 
 // stageIn returns the directory in which a root's repositories are put together. It is inside the root, so that their
 // packs need not be copied.
-func stageIn(root *os.Root) string { return filepath.Join(root.Name(), snapshot.Unfinished) }
+func stageIn(root *openRoot) string { return filepath.Join(root.Name(), snapshot.Unfinished) }
 
 // openTarget returns a target that must be closed, even with an error. Unless reuse is set, it empties the stages.
 func openTarget(m *snapshot.Manifest, options Options, reuse bool) (*target, error) {
-	t := &target{Options: options, manifest: m, roots: make([]*os.Root, len(m.Roots)), spared: slices.Clone(options.Private)}
+	t := &target{Options: options, manifest: m, roots: make([]*openRoot, len(m.Roots)), spared: slices.Clone(options.Private), refused: map[int]error{}}
 	for i, root := range m.Roots {
-		path := t.Of(root)
-		if path == "" {
-			if t.Only == nil {
-				t.warnings = append(t.warnings, fmt.Sprintf("the snapshot also holds %q, which was not restored: it is not set as home or in capture.extra_roots", root.Path))
-			}
+		if t.Adjoins(root) {
 			continue
 		}
-		if slices.ContainsFunc(t.roots, func(other *os.Root) bool { return other != nil && other.Name() == path }) {
-			return t, api.Errorf(api.CodeConfig, "two of the snapshot's roots would be restored to %q", path)
+		if err := t.openRoot(i); err != nil {
+			return t, err
 		}
-		if err := t.openRoot(i, path); err != nil {
-			return t, fmt.Errorf("prepare %q: %w", path, err)
-		}
-		t.spared = append(t.spared, path, stageIn(t.roots[i]), filepath.Join(path, "lost+found"))
 	}
 	if err := t.openStage(); err != nil {
 		return t, err
 	}
-	if !reuse {
-		if err := t.emptyStages(); err != nil {
-			return t, err
+	for i, root := range m.Roots { // these come last, since the intent has a say in them
+		if t.Adjoins(root) && t.needs(i) {
+			if err := t.openBeside(i); err != nil {
+				t.refused[i] = err
+			}
 		}
 	}
-	return t, t.checkRoom()
+	if !reuse {
+		return t, t.emptyStages()
+	}
+	return t, nil
 }
 
-func (t *target) openRoot(i int, path string) (err error) {
+// needs reports whether a root has a part that is wanted.
+func (t *target) needs(root int) bool {
+	return t.Only == nil || slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
+		return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return p.At.Root == root && t.Only(p) })
+	})
+}
+
+// openRoot makes and opens a root, if it has a place here and is needed.
+func (t *target) openRoot(i int) error {
+	path := t.Of(t.manifest.Roots[i])
+	if path == "" {
+		return nil
+	}
+	if slices.ContainsFunc(t.roots, func(other *openRoot) bool { return other != nil && other.Name() == path }) {
+		return api.Errorf(api.CodeConfig, "two of the snapshot's roots would be restored to %q", path)
+	}
+	t.spared = append(t.spared, path, filepath.Join(path, snapshot.Unfinished), filepath.Join(path, "lost+found"))
+	if !t.needs(i) || slices.Contains(t.Surviving, path) {
+		return nil
+	}
 	for dir := path; !exists(dir); dir = filepath.Dir(dir) {
 		t.created = append(t.created, dir)
 	}
-	if err := os.MkdirAll(path, 0o755); err != nil {
-		return err
+	err := os.MkdirAll(path, 0o755)
+	var root *openRoot
+	if err == nil {
+		root, err = open(path, t.OpenRoot)
 	}
-	if t.roots[i], err = os.OpenRoot(path); err != nil || t.Only != nil {
-		return err
+	if w := (writer{}); err == nil && t.Only == nil {
+		if err = errors.Join(w.makeDir(root, "."), w.makeDir(root, snapshot.Unfinished), root.Chmod(snapshot.Unfinished, 0o700)); err != nil {
+			err = errors.Join(err, root.Close())
+		}
 	}
-	w, root := writer{}, t.roots[i]
-	return errors.Join(w.makeDir(root, "."), w.makeDir(root, snapshot.Unfinished), root.Chmod(snapshot.Unfinished, 0o700))
+	if err != nil {
+		return fmt.Errorf("prepare %q: %w", path, err)
+	}
+	t.roots[i] = root
+	return nil
 }
 
 func (t *target) openStage() (err error) {
 	if t.Only == nil {
-		t.stage, err = t.roots[0].OpenRoot(snapshot.Unfinished)
+		t.stage = &openRoot{path: stageIn(t.roots[0])}
+		if t.stage.Root, err = t.roots[0].OpenRoot(snapshot.Unfinished); err != nil {
+			t.stage = nil
+		}
 	} else if err = os.MkdirAll(t.Stage, 0o700); err == nil {
-		t.stage, err = os.OpenRoot(t.Stage)
+		t.stage, err = open(t.Stage, nil)
 	}
 	if err != nil {
 		return err
@@ -112,13 +181,13 @@ func (t *target) openStage() (err error) {
 }
 
 // stagedRoots returns the roots that hold a stage.
-func (t *target) stagedRoots() []*os.Root {
-	return slices.DeleteFunc(slices.Clone(t.roots), func(root *os.Root) bool { return root == nil || t.Only != nil })
+func (t *target) stagedRoots() []*openRoot {
+	return slices.DeleteFunc(slices.Clone(t.roots), func(root *openRoot) bool { return root == nil || t.Only != nil })
 }
 
 // emptyStages leaves only the intent.
 func (t *target) emptyStages() (err error) {
-	empty := func(root *os.Root, dir string) {
+	empty := func(root *openRoot, dir string) {
 		entries, _ := fs.ReadDir(root.FS(), dir) // an earlier step may have removed it
 		for _, e := range entries {
 			if e.Name() != intentFile {
@@ -135,25 +204,31 @@ func (t *target) emptyStages() (err error) {
 	return err
 }
 
-// checkRoom refuses a snapshot that could not fit even on an empty disk.
-func (t *target) checkRoom() error {
+// diskSize returns the size of the disk under the workspace, or the largest number if that is not known.
+func (t *target) diskSize() int64 {
 	var disk unix.Statfs_t
 	if unix.Statfs(t.Workspace, &disk) != nil || disk.Blocks == 0 {
-		return nil
+		return math.MaxInt64
 	}
-	if _, top := t.manifest.Top(); uint64(max(top.Bytes, snapshot.StoredBytes(t.manifest.Payloads))) > disk.Blocks*uint64(disk.Bsize) {
-		return api.Errorf(api.CodeDiskFull, "the snapshot is larger than the whole disk under %q", t.Workspace)
-	}
-	return nil
+	return int64(min(disk.Blocks, math.MaxInt64/uint64(disk.Bsize))) * int64(disk.Bsize)
+}
+
+func (t *target) tooLarge() error {
+	return api.Errorf(api.CodeDiskFull, "the snapshot is larger than the whole disk under %q", t.Workspace)
 }
 
 // takes reports whether a part is to be restored.
-func (t *target) takes(r *snapshot.Repository, p snapshot.Part) bool {
-	return t.roots[p.At.Root] != nil && (t.Only == nil || t.Only(r, p))
+func (t *target) takes(p snapshot.Part) bool {
+	return t.roots[p.At.Root] != nil && (t.Only == nil || t.Only(p))
 }
 
 // dir returns where a part goes, or "".
-func (t *target) dir(p snapshot.Part) string { return t.Path(t.manifest, p.At) }
+func (t *target) dir(p snapshot.Part) string {
+	if t.refused[p.At.Root] != nil {
+		return ""
+	}
+	return t.Path(t.manifest, p.At)
+}
 
 // foreign reports whether a path beneath dir is, or lies in, something that is not dir's to restore.
 func (t *target) foreign(path, dir string) bool { return withinInner(path, dir, t.spared) }
@@ -204,7 +279,7 @@ func (t *target) finish(result Result) error {
 }
 
 // removeStage also works in a root that was restored read-only.
-func removeStage(root *os.Root) error {
+func removeStage(root *openRoot) error {
 	info, err := root.Stat(".")
 	if err != nil {
 		return err

@@ -36,13 +36,13 @@ type writer struct {
 }
 
 type linkKey struct {
-	root *os.Root
+	root *openRoot
 	link uint64
 	id   gitops.ID
 }
 
 // clear removes whatever is at a name.
-func (w *writer) clear(root *os.Root, name string) error {
+func (w *writer) clear(root *openRoot, name string) error {
 	path := filepath.Join(root.Name(), name)
 	for _, spared := range w.spared {
 		if spared == path || strings.HasPrefix(spared, path+"/") {
@@ -58,7 +58,7 @@ func (w *writer) clear(root *os.Root, name string) error {
 }
 
 // unlock lets the owner change the directories at and beneath a name. A failure shows in what comes next.
-func unlock(root *os.Root, name string) {
+func unlock(root *openRoot, name string) {
 	if info, err := root.Lstat(name); err != nil || !info.IsDir() {
 		return
 	}
@@ -73,7 +73,7 @@ func unlock(root *os.Root, name string) {
 }
 
 // makeDir makes sure that a name, whose parent is a real directory, is one that its owner can write in.
-func (w *writer) makeDir(root *os.Root, name string) error {
+func (w *writer) makeDir(root *openRoot, name string) error {
 	err := root.Mkdir(name, 0o755)
 	if !errors.Is(err, fs.ErrExist) {
 		return err
@@ -92,7 +92,7 @@ func (w *writer) makeDir(root *os.Root, name string) error {
 }
 
 // makeDirs is makeDir for each step of a path, so that none is a link.
-func (w *writer) makeDirs(root *os.Root, path string) error {
+func (w *writer) makeDirs(root *openRoot, path string) error {
 	if path == "." {
 		return nil
 	}
@@ -231,7 +231,8 @@ func (p *change) check() error {
 func (p *change) lock() error {
 	for _, j := range slices.Backward(p.jobs) {
 		err := p.root.Chmod(p.inRoot(j.rel), snapshot.FileMode(j.dir.Perm))
-		if isRoot := p.inRoot(j.rel) == "."; err != nil && !isRoot { // a root may be someone else's mount point
+		// A root may be someone else's mount point, and Git removes a directory along with its last ref.
+		if err != nil && p.inRoot(j.rel) != "." && (p.Part.Kind == snapshot.Worktree || !errors.Is(err, fs.ErrNotExist)) {
 			return err
 		}
 	}
@@ -239,7 +240,7 @@ func (p *change) lock() error {
 }
 
 // replaceFile writes a small file in place of whatever has its name.
-func replaceFile(root *os.Root, name string, data []byte, perm fs.FileMode) error {
+func replaceFile(root *openRoot, name string, data []byte, perm fs.FileMode) error {
 	temp := name + ".tuck"
 	if err := errors.Join(root.RemoveAll(temp), root.WriteFile(temp, data, perm), root.Chmod(temp, perm)); err != nil {
 		return err

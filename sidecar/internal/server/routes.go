@@ -20,6 +20,7 @@ func (s *Server) table() []route {
 		{http.MethodGet, "/v1/status", answer(func(*http.Request) (api.Status, error) { return s.Backend.Status(), nil })},
 		{http.MethodPost, "/v1/save", post(s.Backend.Save)},
 		{http.MethodPost, "/v1/rewind", post(s.Backend.Rewind)},
+		{http.MethodPost, "/v1/fill", post(s.Backend.Fill)},
 		{http.MethodPost, "/v1/sleep", post(s.Backend.Sleep)},
 		{http.MethodPost, "/v1/activity", post(s.activity)},
 		{http.MethodPost, "/v1/holds", post(s.hold)},

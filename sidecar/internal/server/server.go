@@ -21,6 +21,7 @@ type Backend interface {
 	Status() api.Status
 	Save(context.Context, api.SaveRequest) (api.Saved, error)
 	Rewind(context.Context, api.RewindRequest) (api.Rewound, error)
+	Fill(context.Context, api.FillRequest) (api.Filled, error)
 	Sleep(context.Context, api.SleepRequest) (api.Decided, error)
 	Report(context.Context, api.ActivityReport) error
 	Hold(api.HoldRequest) (api.Hold, error)

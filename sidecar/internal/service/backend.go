@@ -65,6 +65,13 @@ func (b *backend) Rewind(ctx context.Context, r api.RewindRequest) (api.Rewound,
 	return b.engine.Rewind(b.progress.follow(ctx), r)
 }
 
+func (b *backend) Fill(ctx context.Context, r api.FillRequest) (api.Filled, error) {
+	if err := serves(b.cfg, api.SaveRequest{Workspace: r.Workspace, Home: r.Home, Store: r.Store, Session: r.Session}); err != nil {
+		return api.Filled{}, err
+	}
+	return b.engine.Fill(b.progress.follow(ctx), r)
+}
+
 func (b *backend) Report(ctx context.Context, r api.ActivityReport) error {
 	return b.engine.Turns.Report(ctx, r)
 }

@@ -34,10 +34,10 @@ func (r *runner) boot(ctx context.Context) error {
 // restoreOnce restores the session unless it is new, or this VM still has it.
 func (r *runner) restoreOnce(ctx context.Context) error {
 	r.systemd.say("looking for a snapshot to restore")
-	reply, err := r.inChild(ctx, stepCheck)
+	reply, err := r.inChild(ctx, stepCheck, nil)
 	if err == nil && reply.Next != "" {
 		r.systemd.say("restoring")
-		reply, err = r.inChild(ctx, reply.Next)
+		reply, err = r.inChild(ctx, reply.Next, reply.Replaced)
 	}
 	switch woken := reply.Woken; {
 	case api.CodeOf(err) == api.CodeTargetHasWork:
@@ -47,9 +47,12 @@ func (r *runner) restoreOnce(ctx context.Context) error {
 		return fmt.Errorf("restore: %w", err)
 	case woken.ID != "":
 		r.log.Info("restored", "snapshot", woken.ID, "agent", woken.Agent, "complete", woken.Complete)
-		for _, warning := range woken.Warnings {
-			r.log.Warn("restored with a warning", "warning", warning)
-		}
+	}
+	for _, missing := range reply.Woken.Missing {
+		r.log.Warn("restored without a part, which `tuck restore --missing` fills in", "path", missing.Path, "why", missing.Why)
+	}
+	for _, warning := range reply.Woken.Warnings {
+		r.log.Warn("restored with a warning", "warning", warning)
 	}
 	return nil
 }

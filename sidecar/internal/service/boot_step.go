@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -31,23 +30,26 @@ type bootStep string
 const (
 	stepCheck   bootStep = "check"
 	stepRestore bootStep = "restore"
-	// stepRefill is for a VM that has kept its state and lost its workspace, as when that is on a scratch disk.
+	// stepRefill is for a VM that has kept its state and lost some roots, as when they are on a scratch disk.
 	stepRefill bootStep = "refill"
 )
 
 type bootRequest struct {
 	Step  bootStep
 	Flags config.Flags
+	// Replaced are the roots to refill.
+	Replaced []string
 }
 
 type bootReply struct {
 	// Next is the step that the check calls for, if any.
-	Next  bootStep
-	Woken api.Woken
-	Error *api.Error
+	Next     bootStep
+	Replaced []string
+	Woken    api.Woken
+	Error    *api.Error
 }
 
-func (r *runner) inChild(ctx context.Context, step bootStep) (bootReply, error) {
+func (r *runner) inChild(ctx context.Context, step bootStep, replaced []string) (bootReply, error) {
 	var reply bootReply
 	child := exec.CommandContext(ctx, "/proc/self/exe")
 	child.Args, child.Env, child.Stderr = []string{bootName}, access.HelperEnvironment(), os.Stderr
@@ -57,7 +59,7 @@ func (r *runner) inChild(ctx context.Context, step bootStep) (bootReply, error) 
 		return reply, err
 	}
 	child.Cancel, child.WaitDelay = input.Close, 10*time.Second
-	go func() { _ = json.NewEncoder(input).Encode(bootRequest{Step: step, Flags: r.Flags}) }()
+	go func() { _ = json.NewEncoder(input).Encode(bootRequest{Step: step, Flags: r.Flags, Replaced: replaced}) }()
 	output, err := child.Output()
 	if err == nil {
 		err = json.Unmarshal(output, &reply)
@@ -90,9 +92,9 @@ func runBootStep() error {
 	case request.Step == stepCheck:
 		reply, err = check(ctx, settings)
 	case request.Step == stepRefill:
-		reply.Woken, err = refill(ctx, settings.Config)
+		reply.Woken, err = refill(ctx, settings.Config, request.Replaced)
 	default:
-		reply.Woken, err = engine.Restore(ctx, settings, session.RestoreOptions{})
+		reply.Woken, err = engine.Restore(ctx, settings, session.RestoreOptions{Image: true})
 	}
 	if err != nil {
 		reply.Error = api.ErrorOf(err)
@@ -125,34 +127,34 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 		}
 	case needed, released && !claimed:
 		reply.Next = stepRestore
-	case claimed && vacant(cfg.Workspace):
-		var saved []api.Snapshot
-		if saved, err = e.Session.Snapshots(ctx); len(saved) > 0 && saved[0].Commit != "" {
+	case claimed:
+		if reply.Replaced, err = e.Session.ReplacedRoots(ctx); len(reply.Replaced) > 0 {
 			reply.Next = stepRefill
-		} else if api.CodeOf(err) == api.CodeFenced {
-			err = nil // the session has moved on, and a restore would take it back
 		}
 	}
 	return reply, err
 }
 
-// refill restores the newest snapshot, since a release event would be that of an earlier boot. It leaves alone the roots
-// that have survived, which may hold newer work.
-func refill(ctx context.Context, cfg *config.Config) (api.Woken, error) {
-	if !vacant(cfg.Home) {
-		cfg.Home = ""
-	}
-	cfg.Capture.ExtraRoots = slices.DeleteFunc(cfg.Capture.ExtraRoots, func(root string) bool { return !vacant(root) })
+// refill restores the replaced roots from the newest snapshot, since a release event would be that of an earlier boot.
+// It leaves alone the roots that have survived, which may hold newer work.
+func refill(ctx context.Context, cfg *config.Config, replaced []string) (woken api.Woken, err error) {
 	e, err := engine.Open(cfg, access.Needs{Roots: true, Hook: true}, engine.Options{})
 	if err != nil {
-		return api.Woken{}, err
+		return woken, err
 	}
 	defer e.Close()
-	return e.Wake(ctx, wake.Options{})
-}
-
-// vacant says whether a directory is absent or empty.
-func vacant(dir string) bool {
-	entries, err := os.ReadDir(dir)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && len(entries) == 0
+	if slices.Contains(replaced, cfg.Workspace) {
+		surviving := slices.DeleteFunc(append([]string{cfg.Home}, cfg.Capture.ExtraRoots...), func(root string) bool { return slices.Contains(replaced, root) })
+		options := session.RestoreOptions{Image: true, Surviving: surviving}
+		// Work in the workspace shows that it has survived after all.
+		if woken, err = e.Wake(ctx, wake.Options{RestoreOptions: options}); api.CodeOf(err) != api.CodeTargetHasWork {
+			return woken, err
+		}
+	}
+	if others := slices.DeleteFunc(replaced, func(root string) bool { return root == cfg.Workspace }); len(others) > 0 {
+		woken.Warnings, err = e.Session.Refill(ctx, others)
+		woken.Warnings = append(woken.Warnings, fmt.Sprintf("%q had been replaced, and was filled again from the newest snapshot", others))
+		return woken, err
+	}
+	return api.Woken{}, nil
 }

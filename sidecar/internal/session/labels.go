@@ -76,6 +76,7 @@ func (s *Session) labelsNeedHead(labels []Label) bool {
 // retained. Written must be called once the store has it.
 func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
 	book := s.labels.with(head, head.Newest(), labels, s.options.Turns)
+	head = s.pins.applied(s.options.Name, head, head.Snapshots[0].RecoveryPoint)
 	next = head.Relabelled(book.Waiting, s.options.Turns)
 	newest := next.Snapshots[0]
 	next.Snapshots = next.Snapshots[1:]

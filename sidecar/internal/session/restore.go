@@ -23,6 +23,10 @@ type RestoreOptions struct {
 	// From is another session to read, which is left as it is.
 	From  string
 	Force bool
+	// Image means that the workspace comes from a machine image, so that what Git ignores there is no one's work.
+	Image bool
+	// Surviving are the roots, other than the workspace, that this VM still has. They are left as they are.
+	Surviving []string
 	// Brief, if not nil, gets the result while the restore still counts as unfinished, so that a crash cannot skip it.
 	Brief func(Restored)
 }
@@ -41,7 +45,21 @@ type Restored struct {
 	Newer      []api.Snapshot
 	Remote     RemoteMove
 	Transcript string
-	Warnings   []string
+	// Roots are the snapshot's, and Places says where they are here. FormerUser saved it, if that is not this user.
+	Roots      []snapshot.Root
+	Places     mirror.Places
+	FormerUser string
+	// Missing is what this wake, or an earlier one, could not bring back. Filled is what an earlier one could not, and
+	// this one did.
+	Missing []api.Missing
+	Filled  []api.Path
+	// These are as in [restore.Result].
+	Removed     []restore.Setting
+	Incomplete  []api.Path
+	DroppedRefs []string
+	Holds       func(path string) bool
+
+	Warnings []string
 }
 
 // NeedsRestore reports whether the session has a snapshot, and this VM has neither restored nor saved it.
@@ -61,62 +79,154 @@ var errMoved = errors.New("the session was saved again during the restore")
 
 // Restore puts a snapshot on disk, and takes the session over. It must come before Watch.
 func (s *Session) Restore(ctx context.Context, o RestoreOptions) error {
-	_, err := withTurn(ctx, s, func() (none struct{}, err error) {
-		for try := 1; try <= tries; try++ {
-			if err = s.restore(ctx, o); !errors.Is(err, errMoved) {
-				break
-			}
-		}
-		return none, err
+	_, err := withTurn(ctx, s, func() (struct{}, error) {
+		return struct{}{}, (&restoration{Session: s, RestoreOptions: o, next: claim{Writer: snapshot.NewID()}}).run(ctx)
 	})
 	return err
 }
 
-func (s *Session) restore(ctx context.Context, o RestoreOptions) error {
-	c, err := s.catalogFor(ctx, o)
+// restoration is a restore that is under way.
+type restoration struct {
+	*Session
+	RestoreOptions
+	catalog *catalog
+	source  mirror.Source
+	// next is the claim that the restore ends with, and restored what it has to tell so far.
+	next     claim
+	restored Restored
+	// moves counts the times that the old VM was ahead. Refusal is why the session could not be taken over.
+	moves   int
+	refusal error
+}
+
+func (r *restoration) run(ctx context.Context) error {
+	err := r.choose(ctx)
+	if err != nil && !r.catchUpWith(ctx, err) {
+		return r.withAlternative(ctx, err)
+	}
+	options := r.restoreOptions()
+	options.Force, options.Image, options.Surviving = r.Force, r.Image, r.Surviving
+	options.Instead = func(ctx context.Context, err error) (mirror.Source, bool) {
+		retry := r.catchUpWith(ctx, err)
+		return r.source, retry
+	}
+	options.Done = func(result restore.Result) error { return r.conclude(ctx, result) }
+	if r.From == "" {
+		options.Begin = r.begin
+	}
+	result, err := restore.Restore(ctx, r.source, options)
+	if err != nil {
+		return r.withAlternative(ctx, err)
+	}
+	r.sent, r.side, r.last = nil, nil, last{}
+	_ = r.journal.Record(result.Learned) // without it, the next save uploads all
+	// The release stood until now, so that a second try would find it too.
+	if r.From == "" && r.next.From == "" && r.main.Head.Release != nil {
+		_ = r.writeClaim(ctx) // or else the first save does
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.newest = &r.restored.Snapshot
+	return nil
+}
+
+func (s *Session) restoreOptions() restore.Options {
+	return restore.Options{Places: s.options.places(), Private: s.options.Private, Rules: s.options.Rules, Replaced: s.path(replacedDir)}
+}
+
+// choose reads the store, and finds the snapshot to restore.
+func (r *restoration) choose(ctx context.Context) error {
+	c, err := r.catalogFor(ctx, r.RestoreOptions)
 	if err != nil {
 		return err
 	}
-	line, id, err := c.resolve(c.selected(o))
+	line, id, err := c.resolve(c.selected(r.RestoreOptions))
 	if err != nil {
 		return err
 	}
+	r.catalog, r.next.Restored = c, id
 	m, _, err := line.Manifest(ctx, id)
 	if err != nil {
-		return s.withAlternative(ctx, c, id, err)
+		return err
 	}
-	source := mirror.Source{Line: line, Manifest: m}
-	restored := c.describeRestore(source)
-	next := claim{Writer: snapshot.NewID(), Restored: id}
-	options := restore.Options{
-		Places: s.options.places(), Private: s.options.Private, Rules: s.options.Rules, Force: o.Force, Replaced: s.path(replacedDir),
-		Done: func(result restore.Result) error {
-			restored.Remote, restored.Warnings = result.Remote, append(restored.Warnings, result.Warnings...)
-			err := s.setClaim(next)
-			if err == nil && o.Brief != nil {
-				o.Brief(restored)
+	r.source = mirror.Source{Line: line, Manifest: m}
+	r.restored = c.describeRestore(r.source)
+	return nil
+}
+
+// catchUpWith chooses again if a failure came from the old VM saving meanwhile, and reports whether to try again. It
+// fences that VM first, or a slow restore might never catch up.
+func (r *restoration) catchUpWith(ctx context.Context, failure error) bool {
+	for ; failure != nil && r.moves < tries; r.moves++ {
+		if !errors.Is(failure, errMoved) {
+			// A snapshot that the old VM has just pruned is not damaged.
+			if !snapshot.Damage(failure) || r.catalog == nil || r.catalog.lines[0].Refresh(ctx) != nil || !r.overtaken() {
+				return false
 			}
-			return err
-		},
+			if r.From == "" && r.takeOver(ctx, nil) != nil {
+				return false
+			}
+		}
+		failure = r.choose(ctx)
 	}
-	if o.From == "" {
-		options.Begin = func(ctx context.Context, _ []mirror.Missing) error {
-			return s.takeOver(ctx, &next, o.Snapshot == "", &restored)
+	return failure == nil
+}
+
+// overtaken reports whether the head, as it was last read, leads to another snapshot than the chosen one.
+func (r *restoration) overtaken() bool {
+	_, id, err := r.catalog.resolve(r.catalog.selected(r.RestoreOptions))
+	return err == nil && id != r.next.Restored
+}
+
+// begin takes the session over, once nothing but the disk can fail the restore.
+func (r *restoration) begin(ctx context.Context, gaps []restore.Gap) error {
+	if err := r.takeOver(ctx, pinsOf(r.options.Name, gaps)); err != nil {
+		return err
+	}
+	if r.overtaken() {
+		return errMoved
+	}
+	r.restored = r.catalog.describeRestore(r.source)
+	return nil
+}
+
+// conclude fills in what earlier wakes left out, and then records and tells all.
+func (r *restoration) conclude(ctx context.Context, result restore.Result) error {
+	told, name := &r.restored, r.catalog.options.Name
+	told.Places, told.Remote, told.Holds = r.options.places(), result.Remote, result.Holds
+	told.Removed, told.Incomplete, told.DroppedRefs = result.Removed, result.Incomplete, result.DroppedRefs
+	told.Warnings = append(told.Warnings, result.Warnings...)
+	for _, gap := range result.Gaps {
+		told.Missing = append(told.Missing, gap.Missing)
+	}
+	book := pinBook{Open: pinsOf(name, result.Gaps), Closed: []pin{{name, r.source.ID, result.Restored}}}
+	for _, root := range told.Roots {
+		if told.Places.Of(root) == "" {
+			told.Warnings = append(told.Warnings, fmt.Sprintf("the snapshot also holds %q, which was not restored: it is not set as home or in capture.extra_roots", root.Path))
 		}
 	}
-	result, err := restore.Restore(ctx, source, options)
-	if err != nil {
-		return s.withAlternative(ctx, c, id, err)
+	if len(book.Open) > 0 && r.From != "" {
+		told.Warnings = append(told.Warnings, fmt.Sprintf("what is missing is in session %q alone, whose saves may prune it", name))
 	}
-	s.sent, s.side, s.last = nil, nil, last{}
-	_ = s.journal.Record(result.Learned) // without it, the next save uploads all
-	// The release stood until now, so that a second try would find it too.
-	if o.From == "" && next.From == "" && s.main.Head.Release != nil {
-		_ = s.writeClaim(ctx) // or else the first save does
+	if r.refusal != nil {
+		told.Warnings = append(told.Warnings, "the session could not be taken over yet, which the first save will do: "+r.refusal.Error())
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.newest = &restored.Snapshot
+	earlier := slices.DeleteFunc(pinsIn(name, r.catalog.lines[0].Head), func(p pin) bool {
+		return p.Snapshot == r.source.ID || slices.ContainsFunc(told.Newer, func(newer api.Snapshot) bool { return newer.ID == p.Snapshot })
+	})
+	f := filler{Session: r.Session, onlyVacant: true}
+	if err := f.fill(ctx, earlier); err != nil {
+		return err
+	}
+	told.Missing, told.Filled = append(told.Missing, f.result.Missing...), f.result.Filled
+	told.Removed, told.Warnings = append(told.Removed, f.removed...), append(told.Warnings, f.result.Warnings...)
+	book.Open = append(book.Open, earlier...)
+	if err := errors.Join(r.setPins(book.closing(f.closed)), r.setClaim(r.next)); err != nil {
+		return err
+	}
+	if r.Brief != nil {
+		r.Brief(*told)
+	}
 	return nil
 }
 
@@ -147,7 +257,10 @@ func (c *catalog) selected(o RestoreOptions) string {
 }
 
 func (c *catalog) describeRestore(source mirror.Source) Restored {
-	restored := Restored{Shown: source.Shown(), Transcript: source.Transcript}
+	restored := Restored{Shown: source.Shown(), Transcript: source.Transcript, Roots: source.Roots}
+	if source.OtherUser() {
+		restored.FormerUser = source.User
+	}
 	for _, line := range c.lines {
 		var newer []api.Snapshot
 		for _, e := range line.Head.Snapshots {
@@ -168,43 +281,34 @@ func (c *catalog) describeRestore(source mirror.Source) Restored {
 	return restored
 }
 
-// takeOver fences the session's last writer. If the store refuses the write, the first save tries again.
-func (s *Session) takeOver(ctx context.Context, next *claim, wantsNewest bool, restored *Restored) (err error) {
-	newest := s.main.Head.Newest()
-	for range tries {
-		head := s.main.Head
-		next.From, next.Known, head.Writer = head.Writer, []string{head.Newest()}, next.Writer
-		if err = s.main.Swap(ctx, head); err == nil {
-			next.From = ""
-			return nil
+// takeOver fences the session's last writer, and pins what will be missing. If the store refuses the write, the first
+// save tries again.
+func (r *restoration) takeOver(ctx context.Context, pins []pin) error {
+	const races = 4 * tries // the old VM may be saving as fast as it can
+	for range races {
+		head := pinBook{Open: pins}.applied(r.options.Name, r.main.Head, false)
+		r.next.From, r.next.Known, head.Writer = head.Writer, []string{head.Newest()}, r.next.Writer
+		if r.refusal = r.main.Swap(ctx, head); r.refusal == nil {
+			r.next.From = ""
 		}
-		if !errors.Is(err, store.ErrConflict) {
+		if !errors.Is(r.refusal, store.ErrConflict) {
 			break
 		}
-		if err := s.main.Refresh(ctx); err != nil {
+		if err := r.main.Refresh(ctx); err != nil {
 			return err
 		}
-		if wantsNewest && s.main.Head.Newest() != newest {
-			return errMoved
-		}
 	}
-	restored.Warnings = append(restored.Warnings, "the session could not be taken over yet, which the first save will do: "+err.Error())
 	return ctx.Err()
 }
 
 // withAlternative adds to the error of a damaged snapshot the newest one that verifies.
-func (s *Session) withAlternative(ctx context.Context, c *catalog, damaged string, failure error) error {
-	if !snapshot.Damage(failure) {
+func (r *restoration) withAlternative(ctx context.Context, failure error) error {
+	if !snapshot.Damage(failure) || r.catalog == nil {
 		return failure
 	}
-	main := c.lines[0]
-	// A snapshot that the old VM has just pruned is not damaged.
-	if newest := main.Head.Newest(); main.Refresh(ctx) == nil && damaged == newest && main.Head.Newest() != newest {
-		return errMoved
-	}
-	for _, e := range slices.Clone(main.Head.Snapshots) {
-		if source, err := c.source(ctx, e.ID); err == nil && e.ID != damaged {
-			if _, err := s.shelf.Verify(ctx, source); err == nil {
+	for _, e := range slices.Clone(r.catalog.lines[0].Head.Snapshots) {
+		if source, err := r.catalog.source(ctx, e.ID); err == nil && e.ID != r.next.Restored {
+			if _, err := r.shelf.Verify(ctx, source); err == nil {
 				return api.Errorf(api.CodeOf(failure), "%w; the newest snapshot that verifies is %s", failure, e.ID).
 					WithHint(fmt.Sprintf("run `tuck restore --snapshot %s`", e.ID))
 			}

@@ -121,6 +121,7 @@ type Session struct {
 	last  last
 	// labels are kept apart from the claim, which a restore replaces.
 	labels labelBook
+	pins   pinBook
 	// sent is nil until it is first needed.
 	sent  []journal.Sent
 	shelf mirror.Shelf
@@ -169,6 +170,9 @@ func (s *Session) open() (err error) {
 	}
 	if err == nil {
 		_, err = s.state.Get(s.labelsKey(), &s.labels)
+	}
+	if err == nil {
+		_, err = s.state.Get(s.pinsKey(), &s.pins)
 	}
 	switch {
 	case errors.Is(err, journal.ErrNewer):

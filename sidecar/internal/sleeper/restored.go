@@ -16,7 +16,9 @@ func (s *Sleeper) Restored(woken api.Woken, transcript string) {
 		c.Transcript = transcript
 		c.apply(sleep.Voided{Why: "the workspace was restored"})
 		c.Standing = nil
-		c.queue(api.Event{Type: api.EventRestored, Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt})
+		c.queue(api.Event{
+			Type: api.EventRestored, Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt, Missing: woken.Missing, MissingTotal: len(woken.Missing),
+		})
 	})
 }
 

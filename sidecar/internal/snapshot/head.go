@@ -25,7 +25,7 @@ type Entry struct {
 	Payloads      []string  `json:"payloads"`
 	// Heir names the snapshot whose release this one inherited.
 	Heir string `json:"heir_of,omitempty"`
-	// Missing are the keys of the repositories that a restore had to leave out. No later snapshot has their work.
+	// Missing are the keys of the parts that a restore had to leave out. No later snapshot has their work.
 	Missing []string `json:"missing,omitempty"`
 	Labels  []Label  `json:"labels,omitempty"`
 }
@@ -74,7 +74,7 @@ func (h *Head) Find(id string) (Entry, bool) {
 func (h *Head) Released(id string) bool { return h.Release != nil && h.Release.Snapshot == id }
 
 // With returns the head with a new snapshot. It keeps the newest keep, and beyond those the released ones, those with
-// labels or missing repositories, the newest complete one and the newest recovery point.
+// labels or missing parts, the newest complete one and the newest recovery point.
 func (h Head) With(newest Entry, keep int) Head {
 	var kept []Entry
 	for i, e := range slices.Insert(slices.Clone(h.Snapshots), 0, newest) {

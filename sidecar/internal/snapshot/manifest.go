@@ -59,6 +59,8 @@ const (
 type Root struct {
 	Kind RootKind `json:"kind"`
 	Path api.Path `json:"path"`
+	// Beside marks an extra root that no setting names: a worktree in the same directory as the workspace.
+	Beside bool `json:"beside,omitempty"`
 }
 
 // Name returns how reports name a path in the root.

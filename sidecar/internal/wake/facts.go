@@ -27,6 +27,7 @@ func factsOf(restored session.Restored, release api.Event) brief.Wake {
 		known.Lost = facts.LostFiles(release.Lost, release.LostTotal)
 		known.Transcript = cmp.Or(release.Transcript, restored.Transcript)
 	}
+	addDifferences(&known, restored)
 	for _, newer := range restored.Newer {
 		known.Newer = append(known.Newer, facts.Point(newer, brief.Files{}))
 	}

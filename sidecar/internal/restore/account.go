@@ -1,0 +1,74 @@
+package restore
+
+import (
+	"context"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// holds reports whether the snapshot has the file at a path, and no mere earlier version of it.
+func (l *layout) holds(path string) bool {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	return slices.ContainsFunc(l.placements, func(p *placement) bool {
+		rel, inside := p.relative(path)
+		return inside && p.top.Find(rel) != nil && p.top.Find(rel).Kind != fs.ModeSymlink && !p.top.LeftOut(rel)
+	})
+}
+
+// incomplete names the outermost ignored directories that lack something for want of room or time. Where there is no
+// Git, every directory counts as ignored.
+func (l *layout) incomplete(ctx context.Context, t *target) (names []api.Path) {
+	for _, p := range l.placements {
+		if p.Part.Kind != snapshot.Worktree {
+			continue
+		}
+		dirs := rationedDirs(p.top)
+		if p.Part.GitDir != "" && len(dirs) > 0 {
+			ignored := ignoredIn(ctx, p.path(""), dirs)
+			dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !ignored[dir] })
+		}
+		for _, dir := range dirs {
+			if _, inner := slices.BinarySearch(dirs, filepath.Dir(dir)); !inner {
+				names = append(names, t.name(p, dir))
+			}
+		}
+	}
+	return names
+}
+
+// rationedDirs returns, sorted, the directories beneath top that lack something that was wanted, at any depth.
+func rationedDirs(top *mirror.Entry) []string {
+	unwanted := []api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}
+	dirs := map[string]bool{}
+	top.Walk("", func(rel string, e *mirror.Entry) {
+		if slices.ContainsFunc(e.Omitted, func(o snapshot.Omission) bool { return !slices.Contains(unwanted, o.Reason) }) {
+			for dir := rel; dir != "." && !dirs[dir]; dir = filepath.Dir(dir) {
+				dirs[dir] = true
+			}
+		}
+	})
+	return slices.Sorted(maps.Keys(dirs))
+}
+
+// ignoredIn returns which of the paths the worktree at dir ignores. If Git cannot say, that is none.
+func ignoredIn(ctx context.Context, dir string, paths []string) map[string]bool {
+	gitDir, ok := gitops.GitDirOf(dir)
+	if !ok {
+		return nil
+	}
+	repo, err := gitops.Open(ctx, gitDir, dir)
+	if err != nil {
+		return nil
+	}
+	ignored, _ := repo.Ignored(ctx, paths)
+	return ignored
+}

@@ -1,0 +1,61 @@
+package restore
+
+import (
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+)
+
+// agentSettings returns a placement's files in which an agent keeps its sign-in beside its settings. A committed one
+// is saved as it is.
+func agentSettings(p *placement) (files []string) {
+	p.top.Walk("", func(rel string, e *mirror.Entry) {
+		if e.Kind == 0 && e.Mtime != nil && exclude.IsClaudeConfig(e.Name) && (len(e.Removed) > 0 || p.Part.GitDir == "") && !p.leave(rel) {
+			files = append(files, rel)
+		}
+	})
+	return files
+}
+
+// readAgentSettings adds this machine's own copies of those files to what an earlier try knew.
+func readAgentSettings(l *layout, earlier map[api.Path][]byte) map[api.Path][]byte {
+	own := map[api.Path][]byte{}
+	for _, p := range l.placements {
+		for _, rel := range agentSettings(p) {
+			if info, err := os.Stat(p.path(rel)); err == nil && info.Mode().IsRegular() {
+				own[api.Path(p.path(rel))], _ = os.ReadFile(p.path(rel)) // one that cannot be read signs no one in
+			}
+		}
+	}
+	maps.Copy(own, earlier)
+	return own
+}
+
+// signAgentsIn puts this machine's secrets back into those files. It returns the settings that still lack theirs.
+func signAgentsIn(t *target, p *placement, own map[api.Path][]byte) (lacking []Setting, err error) {
+	for _, rel := range agentSettings(p) {
+		var supplied []string
+		if before := own[api.Path(p.path(rel))]; len(before) > 0 {
+			restored, err := p.root.ReadFile(p.inRoot(rel))
+			if err != nil {
+				return nil, err
+			}
+			merged := exclude.KeepClaudeSecrets(restored, before)
+			if _, supplied = exclude.ScrubClaudeConfig(merged); len(supplied) > 0 {
+				if err := replaceFile(p.root, p.inRoot(rel), merged, 0o600); err != nil {
+					return nil, err
+				}
+			}
+		}
+		for _, key := range asStrings(p.top.Find(rel).Removed) {
+			if !slices.Contains(supplied, key) {
+				lacking = append(lacking, Setting{t.name(p, rel), key})
+			}
+		}
+	}
+	return lacking, nil
+}

@@ -1,0 +1,97 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// A pin names parts of a snapshot that a restore left out. No later snapshot has their work, so that one is retained.
+type pin struct {
+	Session  string   `json:"session"`
+	Snapshot string   `json:"snapshot"`
+	Parts    []string `json:"parts"`
+}
+
+// pinBook is what this VM knows of pins and the head may not.
+type pinBook struct {
+	// Open are to be added to the head. Those of another session, or of a side line, are known only here.
+	Open []pin `json:"open,omitempty"`
+	// Closed are parts that are on disk again, or were given up. They leave the head once a snapshot holds the disk.
+	Closed []pin `json:"closed,omitempty"`
+}
+
+func (s *Session) pinsKey() string { return s.claimKey() + "/pins" }
+
+func (s *Session) setPins(book pinBook) error {
+	if err := s.state.Put(s.pinsKey(), book); err != nil {
+		return err
+	}
+	s.pins = book
+	return nil
+}
+
+func pinsOf(session string, gaps []restore.Gap) (pins []pin) {
+	for _, gap := range gaps {
+		if len(gap.Parts) > 0 {
+			pins = append(pins, pin{session, gap.Snapshot, gap.Parts})
+		}
+	}
+	return pins
+}
+
+// pinsIn returns a head's pins, newest first.
+func pinsIn(session string, head snapshot.Head) (pins []pin) {
+	for _, e := range head.Snapshots {
+		if len(e.Missing) > 0 {
+			pins = append(pins, pin{session, e.ID, e.Missing})
+		}
+	}
+	return pins
+}
+
+// partsIn returns, sorted, the parts of one snapshot that any of the pins name.
+func partsIn(pins []pin, session, id string) (parts []string) {
+	for _, p := range pins {
+		if p.Session == session && p.Snapshot == id {
+			parts = append(parts, p.Parts...)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(parts)))
+}
+
+// without returns the pins less the closed parts, with one pin for each snapshot.
+func without(pins, closed []pin) (left []pin) {
+	for _, p := range pins {
+		gone := partsIn(closed, p.Session, p.Snapshot)
+		p.Parts = slices.DeleteFunc(partsIn(pins, p.Session, p.Snapshot), func(key string) bool { return slices.Contains(gone, key) })
+		if len(p.Parts) > 0 && partsIn(left, p.Session, p.Snapshot) == nil {
+			left = append(left, p)
+		}
+	}
+	return left
+}
+
+// closing returns the book with more parts closed.
+func (b pinBook) closing(closed []pin) pinBook {
+	return pinBook{Open: without(b.Open, closed), Closed: slices.Concat(b.Closed, closed)}
+}
+
+// outstanding returns all that is still missing here, given the session's head.
+func (b pinBook) outstanding(session string, head snapshot.Head) []pin {
+	return without(slices.Concat(b.Open, pinsIn(session, head)), b.Closed)
+}
+
+// applied returns a session's head with the open pins and, if the closed parts are safe without theirs, less those.
+func (b pinBook) applied(session string, head snapshot.Head, safe bool) snapshot.Head {
+	pins := slices.Concat(b.Open, pinsIn(session, head))
+	if safe {
+		pins = without(pins, b.Closed)
+	}
+	head.Snapshots = slices.Clone(head.Snapshots)
+	for i, e := range head.Snapshots {
+		head.Snapshots[i].Missing = partsIn(pins, session, e.ID)
+	}
+	return head
+}
