@@ -30,14 +30,12 @@ func BenchmarkRestore(b *testing.B) {
 		}}
 	}
 	const destroy = `cd "$ROOT"; rm -rf "$W" "$TUCK_STATE"`
-	absent := command("tuck restore into an absent directory, Linux", destroy, sameWork, m.binary, "restore")
 	clone := command("git clone", destroy, nil, "git", "clone", "-q", "file://"+m.origin, m.workspace)
 	// Without locks it cannot refresh the index, so the restore meets the clone as it was made.
 	fresh := command("git status in the fresh clone", `:`, nil, "git", "--no-optional-locks", "-C", m.workspace, "status")
 	into := command("tuck restore into the fresh clone", `:`, sameWork, m.binary, "restore")
 	settled := command("git status with a settled index", settleIndex, nil, "git", "-C", m.workspace, "status")
-	contest(b, 3, absent, clone, fresh, into, settled)
-	printWithin(b, absent, clone, 1.2)
+	contest(b, 3, clone, fresh, into, settled)
 	printWithin(b, into, fresh, 5)
 	printWithin(b, into, settled, 5)
 }

@@ -19,21 +19,29 @@ func (s *Scratch) WritePacks(ctx context.Context, dir string, tip ID, had []ID) 
 
 var packName = pattern(`^pack-[0-9a-f]{40,64}\.(pack|idx)$`)
 
-// AdoptPacks moves in what WritePacks wrote to dir, as if tip had been fetched.
-func (s *Scratch) AdoptPacks(dir string, tip ID) error {
+// AdoptPacks moves in what WritePacks wrote to dir, as if tip had been fetched, and returns the files' new paths.
+func (s *Scratch) AdoptPacks(dir string, tip ID) (files []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, entry := range entries {
 		if !entry.Type().IsRegular() || !packName().MatchString(entry.Name()) {
-			return fmt.Errorf("%.100q is neither a pack nor an index", entry.Name())
+			return nil, fmt.Errorf("%.100q is neither a pack nor an index", entry.Name())
 		}
 	}
 	for _, entry := range entries {
-		if err := os.Rename(filepath.Join(dir, entry.Name()), filepath.Join(s.Dir, "objects", "pack", entry.Name())); err != nil {
-			return err
+		path := filepath.Join(s.Dir, "objects", "pack", entry.Name())
+		if err := os.Rename(filepath.Join(dir, entry.Name()), path); err != nil {
+			return files, err
 		}
+		files = append(files, path)
 	}
-	return s.noteFetched([]ID{tip})
+	return files, s.noteFetched([]ID{tip})
+}
+
+// Borrows reports whether a user's objects are readable here.
+func (s *Scratch) Borrows() bool {
+	_, err := os.Lstat(filepath.Join(s.Dir, "objects", "info", "alternates"))
+	return err == nil
 }

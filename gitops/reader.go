@@ -117,7 +117,7 @@ func (r *Reader) start() error {
 
 // streaming bounds the memory of commands that run several at once, and pass through a whole pack.
 var streaming = []Setting{
-	{"core.packedGitWindowSize", "4m"}, {"core.packedGitLimit", "24m"}, {"core.deltaBaseCacheLimit", "16m"}, {"core.bigFileThreshold", "8m"},
+	{"core.packedGitWindowSize", "2m"}, {"core.packedGitLimit", "12m"}, {"core.deltaBaseCacheLimit", "8m"}, {"core.bigFileThreshold", "8m"},
 }
 
 // Close ends the process.

@@ -40,7 +40,7 @@ unset "${!TUCK_@}" "${!GIT_@}" "${!AWS_@}" "${!XDG_@}" NOTIFY_SOCKET
 export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=$scratch/gitconfig GIT_PAGER=cat
 export TUCK_CONFIG=$scratch/tuck.toml TUCK_STORE=$scratch/store TUCK_SESSION=demo
 export HOME=$scratch/vm/home TUCK_WORKSPACE=$scratch/vm/shop TUCK_SOCKET=$scratch/vm/tuck.sock
-touch "$TUCK_CONFIG"
+printf '[warm]\ncaches = true\nstore = "shared"\n' >"$TUCK_CONFIG"
 git config --global user.name Agent
 git config --global user.email agent@example.invalid
 git config --global init.defaultBranch main
@@ -50,7 +50,8 @@ describe() {
 	git status --porcelain=v2 --branch --show-stash
 	git for-each-ref
 	git ls-files --stage
-	git ls-files -z --cached --others --exclude-standard | xargs -0 sha256sum
+	git ls-files -z --cached --others | xargs -0 sha256sum
+	find node_modules -printf '%p %m %T@\n' | sort
 }
 
 mkdir -p "$HOME" "$TUCK_WORKSPACE"
@@ -60,11 +61,16 @@ git init -q
 echo '# Shop' >README.md
 echo 'export const total = (items) => 0' >cart.js
 echo '{"name": "shop"}' >package.json
+echo '{"lockfileVersion": 3}' >package-lock.json
 echo 'node_modules/' >.gitignore
 git add -A
 git commit -qm 'Start the shop'
 git remote add origin "$scratch/origin.git"
 git push -qu origin main
+
+act 'CI publishes the pushed history, so that no wake has to clone it'
+show 'cat ../../tuck.toml'
+show 'tuck warm'
 
 act 'A VM starts, with a clone and the sidecar'
 start_sidecar
@@ -85,18 +91,18 @@ echo 'module.exports = {}' >node_modules/decimal/index.js
 show 'git log --oneline --decorate && git stash list && git status --short'
 show 'tuck status'
 
-act 'The turn ends. tuck saves, reads the snapshot back, and lets the VM sleep'
+act 'The turn ends. tuck saves, reads the snapshot back, keeps node_modules beside it, and lets the VM sleep'
 show 'tuck activity idle'
 show 'tuck sleep'
 describe >"$scratch/before"
 
-act 'The VM is deleted. Only the store and the remote are left'
+act 'The VM is deleted. Only the stores and the remote are left'
 lose_sidecar
 cd "$scratch"
-show 'rm -rf vm && ls -d origin.git store'
+show 'rm -rf vm && ls -d origin.git shared store'
 show 'tuck list'
 
-act 'A fresh VM wakes'
+act 'A fresh VM wakes warm: the history comes from the shared store, and node_modules needs no install'
 mkdir -p "$HOME"
 show 'tuck restore'
 show 'tuck prompt --once'
@@ -104,7 +110,7 @@ cd "$TUCK_WORKSPACE"
 show 'git log --oneline --decorate && git stash list && git status --short'
 
 describe | diff "$scratch/before" -
-act 'The files, index, branches and stash are the same as before'
+act 'The files, index, branches, stash and node_modules are the same as before'
 start_sidecar
 
 act 'The next turn goes badly: it throws away the edits, the branch and the stash'

@@ -97,4 +97,7 @@ func printWoken(w io.Writer, woken api.Woken) {
 	field(w, "agent", escape(woken.Agent)+"; `tuck prompt` prints its briefing")
 	printMissing(w, woken.Missing)
 	printSkipped(w, woken.Skipped, false)
+	for _, cache := range woken.Caches {
+		fmt.Fprintf(w, "Brought back the cache %s (%s)\n", escape(cache.Path), words(cache.From))
+	}
 }

@@ -89,7 +89,8 @@ func TestTextsFitWhateverTheNames(t *testing.T) {
 		p := Point{ID: name, Commit: name, Branch: name, Operation: name, LeftOut: files}
 		prompt, err := Wake{
 			Point: p, Lost: files, Transcript: name, Newer: slices.Repeat([]Point{p}, 100),
-			Caches: slices.Repeat([]Cache{{name, name}}, 100), Remote: Remote{Known: true, Branch: name, Was: name},
+			Caches: slices.Repeat([]Cache{{name, name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
+			Remote: Remote{Known: true, Branch: name, Was: name},
 		}.Prompt("")
 		if err != nil || len(prompt) >= 8<<10 {
 			t.Errorf("%.40q: a prompt of %d bytes, %v", name, len(prompt), err)

@@ -30,6 +30,7 @@ type Wake struct {
 	Lost       Files
 	Caches     []Cache
 	CacheTotal int
+	Back       []Returned
 	Remote     Remote
 	Transcript string
 	// TranscriptLost means that the transcript is a file that the snapshot lacks.
@@ -51,6 +52,13 @@ type Wake struct {
 
 // Cache is a directory that was not saved, and the command that makes it again, if one is needed.
 type Cache struct{ Path, Rebuild string }
+
+// Returned is a cache that the wake brought back. It is as the agent left it, unless it is from the shared store, or the
+// session's own from another time than the snapshot's.
+type Returned struct {
+	Path              string
+	Shared, OtherTime bool
+}
 
 // Remote is how the remote's default branch has moved since the save.
 type Remote struct {
@@ -100,7 +108,7 @@ type fields struct {
 	Commit, Branch, Position, Operation, Remote string
 	Lost, LostGit, LeftOut, Caches, Newer       string
 	Changed, Missing, Filled, Secrets           string
-	Incomplete, DroppedRefs                     string
+	Incomplete, DroppedRefs, Back               string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.
@@ -132,6 +140,7 @@ func (w Wake) fields(room int) fields {
 		Commit: word(p.Commit), Position: p.position(), Operation: word(p.Operation), Remote: w.Remote.sentence(),
 		Lost: w.Lost.list(room), LostGit: w.Lost.gitState(), LeftOut: p.LeftOut.list(room / 2),
 		Caches: list(w.Caches, w.CacheTotal, room, Cache.line),
+		Back:   list(w.Back, 0, room/2, Returned.line),
 		Newer:  list(w.Newer, 0, room/4, func(p Point) string { return word(p.ID) + ", saved at " + when(p.Time) }),
 	}
 	w.addDifferences(&f, room/2)
@@ -149,6 +158,17 @@ func (w Wake) fields(room int) fields {
 		f.Lost = "- the old machine could not list them"
 	}
 	return f
+}
+
+func (r Returned) line() string {
+	switch name := quote(r.Path, maxName); {
+	case r.Shared:
+		return name + ": a shared copy for the same lock files, without any change that was made to it by hand"
+	case r.OtherTime:
+		return name + ": a copy for the same lock files, from another time than the snapshot"
+	default:
+		return name + ": as it was left"
+	}
 }
 
 func (c Cache) line() string {

@@ -147,6 +147,8 @@ type Woken struct {
 	Shown
 	Agent  Agent  `json:"agent"`
 	Prompt string `json:"prompt"`
+	// Caches are those that came back.
+	Caches []WarmCache `json:"caches,omitempty"`
 	// Missing is what could not be brought back, at this wake or an earlier one.
 	Missing  []Missing `json:"missing,omitempty"`
 	Warnings []string  `json:"warnings,omitempty"`

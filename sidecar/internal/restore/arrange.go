@@ -16,6 +16,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
 // layout says where each of a mirror's parts goes.
@@ -43,6 +44,7 @@ type placement struct {
 	index   *gitops.Index
 	mu      sync.Mutex
 	learned []journal.File
+	times   warm.Times
 }
 
 func (p *placement) path(rel string) string { return filepath.Join(p.root.Name(), p.at, rel) }
@@ -65,6 +67,7 @@ func (p *placement) settle(rel string, e *mirror.Entry, st *unix.Stat_t) {
 			indexed.Stat = gitops.StatOf(st)
 		}
 	}
+	p.noteTime(e, st.Mtim.Nano())
 	if e.Mtime == nil || e.Form == snapshot.LFS {
 		return
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
 // Options says where and how to restore.
@@ -44,8 +45,8 @@ type Options struct {
 	Stage string
 	// OpenRoot, if not nil, opens the roots for writing.
 	OpenRoot func(dir string) (*os.Root, error)
-	// Seed is as in [mirror.Order].
-	Seed func(context.Context, *mirror.Repository)
+	// Warm says which warm objects to use. Its zero value uses none.
+	Warm warm.Machine
 	// Begin, if not nil, is called when all is fetched and checked, before the first change.
 	Begin func(context.Context, []Gap) error
 	// Instead, if not nil, hears of a failure, and may name another snapshot. What was fetched is not fetched again.
@@ -71,7 +72,9 @@ type Result struct {
 	Removed []Setting
 	// DroppedRefs are the refs whose commits are neither saved nor on a remote.
 	DroppedRefs []string
-	Warnings    []string
+	// Caches are those that came back.
+	Caches   []api.WarmCache
+	Warnings []string
 	// Learned lets the next save build on the snapshot.
 	Learned journal.Update
 }
@@ -79,12 +82,19 @@ type Result struct {
 // Restore puts a snapshot on disk.
 func Restore(ctx context.Context, source mirror.Source, options Options) (Result, error) {
 	versions := map[string]string{}
-	for again := false; ; again = true {
-		t, err := openTarget(source.Manifest, options, again)
+	var warnings []string
+	for reuse := false; ; {
+		t, err := openTarget(source.Manifest, options, reuse)
 		defer t.close() // not before the last try, which uses what the others fetched
 		var result Result
 		if err == nil {
+			t.warnings = warnings
 			result, err = restore(ctx, t, source, versions)
+		}
+		failure, ofWarm := errors.AsType[warmFailure](err)
+		if reuse = !ofWarm; ofWarm {
+			options.Warm, warnings, versions = failure.rest, append(warnings, failure.warning), map[string]string{}
+			continue
 		}
 		if err == nil || options.Instead == nil {
 			return result, err
@@ -96,17 +106,23 @@ func Restore(ctx context.Context, source mirror.Source, options Options) (Result
 	}
 }
 
-func restore(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (Result, error) {
+func restore(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (_ Result, err error) {
 	var found survey
 	var m *mirror.Mirror
 	var l *layout
+	flushed, w := flushMeanwhile(t.stage.Name()), startWarm(ctx, t, source)
+	defer func() {
+		w.Stop()
+		_ = flushed() // a restore that succeeds has heard this already
+		err = blameWarm(ctx, t, w, l, err)
+	}()
 	group, both := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		found, err = inspect(both, t)
 		return err
 	})
 	group.Go(func() (err error) {
-		if m, err = fetch(both, t, source, versions); err == nil {
+		if m, err = fetch(both, t, source, versions, w); err == nil {
 			l, err = arrange(both, t, m)
 		}
 		return err
@@ -114,6 +130,7 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 	if err := group.Wait(); err != nil {
 		return Result{}, err
 	}
+	w.Expect(func(rel string) ([]byte, error) { return l.read(ctx, rel) })
 	planned, err := makePlan(ctx, t, l, found)
 	if err != nil {
 		return Result{}, err
@@ -134,7 +151,8 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 	if err != nil {
 		return Result{}, err
 	}
-	result.Warnings = slices.Concat(planned.warnings, kept, result.Warnings)
+	caches, cold := w.Install(ctx, l.sources())
+	result.Caches, result.Warnings = caches, slices.Concat(t.warnings, planned.warnings, kept, result.Warnings, cold)
 	result.Gaps, result.Incomplete = l.gaps, l.incomplete(ctx, t)
 	result.Holds = func(path string) bool {
 		return l.holds(path) || exists(path) && slices.ContainsFunc(t.Surviving, func(root string) bool { return within(path, root) })
@@ -143,15 +161,19 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 	for _, p := range l.placements {
 		result.Restored = append(result.Restored, p.Part.Key)
 	}
+	if err := flushed(); err != nil {
+		return Result{}, err
+	}
 	return result, t.finish(result)
 }
 
 // fetch gets the repositories that have a part to restore.
-func fetch(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (*mirror.Mirror, error) {
+func fetch(ctx context.Context, t *target, source mirror.Source, versions map[string]string, w *warm.Wake) (*mirror.Mirror, error) {
 	if snapshot.StoredBytes(source.Payloads) > t.diskSize() {
 		return nil, t.tooLarge()
 	}
-	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: t.doomed, Versions: versions, Seed: t.Seed}
+	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: t.doomed, Versions: versions}
+	order.Seed = func(ctx context.Context, r *mirror.Repository) { w.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites) }
 	for i := range source.Repositories {
 		r := &source.Repositories[i]
 		anchor := mirror.Anchor(r).At

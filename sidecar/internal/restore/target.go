@@ -85,6 +85,8 @@ type target struct {
 	spared []string
 	// earlier is the intent of a restore that did not finish, or nil.
 	earlier *intent
+	// warnings say why earlier tries were given up.
+	warnings []string
 	// refused says, by root, why a worktree cannot have its place beside the workspace.
 	refused map[int]error
 }
@@ -288,15 +290,6 @@ func removeStage(root *openRoot) error {
 		return root.RemoveAll(snapshot.Unfinished)
 	}
 	return errors.Join(root.Chmod(".", info.Mode()|0o700), root.RemoveAll(snapshot.Unfinished), root.Chmod(".", info.Mode()))
-}
-
-func syncFileSystem(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
 }
 
 // close removes the stages. Unless the restore has begun, that leaves the target as it was.

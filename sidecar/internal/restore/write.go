@@ -113,7 +113,7 @@ func (w *writer) write(ctx context.Context, p *change) error {
 		}
 	}
 	jobs := slices.DeleteFunc(slices.Clone(p.jobs), func(j *job) bool { return len(j.write) == 0 })
-	const mostWriters, jobsPerWriter = 4, 16
+	const mostWriters, jobsPerWriter = 8, 16
 	group, ctx := errgroup.WithContext(ctx)
 	var next atomic.Int64
 	for range min((len(jobs)+jobsPerWriter-1)/jobsPerWriter, runtime.GOMAXPROCS(0)+1, mostWriters) {
@@ -210,19 +210,33 @@ func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *
 
 // check looks at each file that was written, as it is now that all are.
 func (p *change) check() error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
 	for _, j := range p.jobs {
-		for i, e := range j.write {
-			var st unix.Stat_t
-			rel, was := join(j.rel, e.Name), j.written[i]
-			if err := unix.Lstat(p.path(rel), &st); err != nil {
-				return mirror.Mismatch("%q was written, and is gone: %w", p.path(rel), err)
-			}
-			changed := was.Ino != 0 && (st.Ino != was.Ino || st.Size != was.Size || was.Mtime != 0 && st.Mtim.Nano() != was.Mtime)
-			if changed || kindOf(&st) != e.Kind || e.Kind != fs.ModeSymlink && st.Mode&0o777 != e.Perm&0o777 {
-				return mirror.Mismatch("%q is not as it was written", p.path(rel))
-			}
-			p.settle(rel, e, &st)
+		if len(j.write) > 0 {
+			group.Go(func() error { return p.checkJob(j) })
 		}
+	}
+	return group.Wait()
+}
+
+func (p *change) checkJob(j *job) error {
+	dir, err := unix.Open(p.path(j.rel), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return mirror.Mismatch("%q was written, and is gone: %w", p.path(j.rel), err)
+	}
+	defer unix.Close(dir)
+	for i, e := range j.write {
+		var st unix.Stat_t
+		rel, was := join(j.rel, e.Name), j.written[i]
+		if err := unix.Fstatat(dir, e.Name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return mirror.Mismatch("%q was written, and is gone: %w", p.path(rel), err)
+		}
+		changed := was.Ino != 0 && (st.Ino != was.Ino || st.Size != was.Size || was.Mtime != 0 && st.Mtim.Nano() != was.Mtime)
+		if changed || kindOf(&st) != e.Kind || e.Kind != fs.ModeSymlink && st.Mode&0o777 != e.Perm&0o777 {
+			return mirror.Mismatch("%q is not as it was written", p.path(rel))
+		}
+		p.settle(rel, e, &st)
 	}
 	return nil
 }

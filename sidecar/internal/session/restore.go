@@ -54,6 +54,7 @@ type Restored struct {
 	Missing []api.Missing
 	Filled  []api.Path
 	// These are as in [restore.Result].
+	Caches      []api.WarmCache
 	Removed     []restore.Setting
 	Incomplete  []api.Path
 	DroppedRefs []string
@@ -105,7 +106,7 @@ func (r *restoration) run(ctx context.Context) error {
 		return r.withAlternative(ctx, err)
 	}
 	options := r.restoreOptions()
-	options.Force, options.Image, options.Surviving = r.Force, r.Image, r.Surviving
+	options.Force, options.Image, options.Surviving, options.Warm = r.Force, r.Image, r.Surviving, r.options.machine()
 	options.Instead = func(ctx context.Context, err error) (mirror.Source, bool) {
 		retry := r.catchUpWith(ctx, err)
 		return r.source, retry
@@ -193,7 +194,7 @@ func (r *restoration) begin(ctx context.Context, gaps []restore.Gap) error {
 // conclude fills in what earlier wakes left out, and then records and tells all.
 func (r *restoration) conclude(ctx context.Context, result restore.Result) error {
 	told, name := &r.restored, r.catalog.options.Name
-	told.Places, told.Remote, told.Holds = r.options.places(), result.Remote, result.Holds
+	told.Places, told.Remote, told.Holds, told.Caches = r.options.places(), result.Remote, result.Holds, result.Caches
 	told.Removed, told.Incomplete, told.DroppedRefs = result.Removed, result.Incomplete, result.DroppedRefs
 	told.Warnings = append(told.Warnings, result.Warnings...)
 	for _, gap := range result.Gaps {

@@ -2,6 +2,7 @@ package wake
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/tuck/tuck/policy/brief"
@@ -32,10 +33,15 @@ func factsOf(restored session.Restored, release api.Event) brief.Wake {
 		known.Newer = append(known.Newer, facts.Point(newer, brief.Files{}))
 	}
 	known.CacheTotal = restored.Skipped.Count - known.Point.LeftOut.Total
+	for _, c := range restored.Caches {
+		known.Back = append(known.Back, brief.Returned{Path: string(c.Path), Shared: c.From == api.CacheShared, OtherTime: c.From == api.CacheOwnOtherTime})
+	}
 	var selfFilling []brief.Cache
 	for _, e := range restored.Skipped.Entries {
 		switch cache := (brief.Cache{Path: string(e.Path), Rebuild: e.Rebuild}); {
 		case e.Reason != api.ReasonCache:
+		case slices.ContainsFunc(restored.Caches, func(c api.WarmCache) bool { return c.Path == e.Path }):
+			known.CacheTotal--
 		case e.Rebuild == "":
 			selfFilling = append(selfFilling, cache)
 		default:

@@ -90,7 +90,7 @@ func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err er
 // brief writes the wake prompt, and announces it.
 func (w *Waker) brief(restored session.Restored, release api.Event, o Options) api.Woken {
 	known := factsOf(restored, release)
-	woken := api.Woken{Shown: restored.Shown, Agent: api.AgentFresh, Missing: restored.Missing, Warnings: restored.Warnings}
+	woken := api.Woken{Shown: restored.Shown, Agent: api.AgentFresh, Caches: restored.Caches, Missing: restored.Missing, Warnings: restored.Warnings}
 	if known.Resume() {
 		woken.Agent = api.AgentResume
 	}

@@ -3,41 +3,33 @@ package warm
 import (
 	"io/fs"
 	"path/filepath"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// sources is what a wake has to know of the restored files.
-type sources struct {
-	mu sync.Mutex
-	// oldestSaved is the oldest time that came from the snapshot, and oldestOther the oldest of this machine's making.
-	oldestSaved, oldestOther time.Time
-	// inCaches has, by a cache's path, the files beneath it.
-	inCaches map[string][]string
+// Sources is what a wake has to know of the restored files.
+type Sources struct {
+	Times Times
+	// Beneath returns the paths that the snapshot has beneath a directory. All paths are relative to the workspace.
+	Beneath func(dir string) []string
 }
 
-// Saw hears of a file in the workspace that is as the snapshot has it. Saved means that its time is the snapshot's too.
-// It is safe for concurrent use.
-func (w *Wake) Saw(rel string, mtime time.Time, saved bool) {
-	s := &w.sources
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for end := strings.LastIndexByte(rel, '/'); end > 0 && len(w.offers) > 0; end = strings.LastIndexByte(rel[:end], '/') {
-		if w.offers[rel[:end]] != nil {
-			if s.inCaches == nil {
-				s.inCaches = map[string][]string{}
-			}
-			s.inCaches[rel[:end]] = append(s.inCaches[rel[:end]], rel)
-		}
-	}
+// Times has the oldest modification times of some files: of those that came from the snapshot, and of the others.
+type Times struct{ saved, other time.Time }
+
+// Add counts a file in. Saved means that its time came from the snapshot.
+func (t *Times) Add(mtime time.Time, saved bool) {
 	if saved {
-		s.oldestSaved = earlier(s.oldestSaved, mtime)
+		t.Merge(Times{saved: mtime})
 	} else {
-		s.oldestOther = earlier(s.oldestOther, mtime)
+		t.Merge(Times{other: mtime})
 	}
+}
+
+// Merge counts more files in.
+func (t *Times) Merge(more Times) {
+	t.saved, t.other = earlier(t.saved, more.saved), earlier(t.other, more.other)
 }
 
 // earlier takes the zero time for none.
@@ -51,10 +43,10 @@ func earlier(a, b time.Time) time.Time {
 // age makes an unpacked cache older than each source that it may not have been built from, since make, Cargo and
 // others skip a source that is older than their output. All its times move back by the same amount, so that their
 // order stays. Those of a faithful cache move only if this machine's clock is behind, or the sources were here already.
-func (s *sources) age(o *offer) error {
-	horizon := earlier(time.Now(), s.oldestOther)
+func (t Times) age(o *offer) error {
+	horizon := earlier(time.Now(), t.other)
 	if !o.faithful {
-		horizon = earlier(horizon, s.oldestSaved)
+		horizon = earlier(horizon, t.saved)
 	}
 	// Python compares times for equality alone, and would compile every module again.
 	if o.Modified.Before(horizon) || exists(filepath.Join(o.dir, "pyvenv.cfg")) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sync/errgroup"
@@ -19,21 +20,41 @@ import (
 // mostLayers bounds the packs that a restored repository starts with.
 const mostLayers = 8
 
-// fetchHistory adds layers to a scratch repository. None is added until all have arrived.
-func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot, layers []layer, to *gitops.Scratch) error {
+// lackedLayers returns the layers from which a scratch repository would gain. One that borrows from a clone gains from
+// none unless it has the first, since what the remote has to send is then less than the whole history.
+func lackedLayers(ctx context.Context, layers []layer, s *gitops.Scratch) ([]layer, error) {
+	var tips []gitops.ID
+	for _, l := range layers {
+		if len(l.Tip) != s.Format.Size() || len(layers) > mostLayers || l.Bytes < 0 {
+			return nil, errors.New("it is not of this repository")
+		}
+		tips = append(tips, l.Tip)
+	}
+	if !s.Borrows() {
+		return layers, nil
+	}
+	present, _, err := s.Partition(ctx, tips)
+	if err != nil || len(present) == 0 {
+		return nil, err
+	}
+	return layers[slices.Index(tips, present[len(present)-1])+1:], nil
+}
+
+// fetchHistory adds layers to a scratch repository, and returns their files. None is added until all have arrived.
+func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot, layers []layer, to *gitops.Scratch) (files []string, err error) {
+	if layers, err = lackedLayers(ctx, layers, to); len(layers) == 0 {
+		return nil, err
+	}
 	var size, stored int64
 	for _, l := range layers {
-		if len(l.Tip) != to.Format.Size() || len(layers) > mostLayers || l.Bytes < 0 {
-			return errors.New("it is not of this repository")
-		}
 		size, stored = size+l.Bytes, stored+l.StoredBytes()
 	}
 	if err := checkRoom(to.Dir, size); err != nil {
-		return err
+		return nil, err
 	}
 	temp, err := os.MkdirTemp(to.Dir, "warm")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer removeAll(temp)
 	dir := func(i int) string { return filepath.Join(temp, strconv.Itoa(i)) }
@@ -43,14 +64,15 @@ func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot,
 		group.Go(func() error { return u.Unpack(groupCtx, depot, l.Archive, dir(i), advance) })
 	}
 	if err := group.Wait(); err != nil {
-		return cause(ctx, err)
+		return nil, cause(ctx, err)
 	}
 	for i, l := range layers {
-		if err := to.AdoptPacks(dir(i), l.Tip); err != nil {
-			return err
+		adopted, err := to.AdoptPacks(dir(i), l.Tip)
+		if files = append(files, adopted...); err != nil {
+			return files, err
 		}
 	}
-	return nil
+	return files, nil
 }
 
 // nextHistory returns the layers that hold the history of tip: those of the stored ones that are worth keeping, and

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -21,7 +22,7 @@ import (
 
 // Install puts each cache in its place, once all the snapshot's files are in theirs. It returns those that are back,
 // and all the warnings of the wake.
-func (w *Wake) Install(ctx context.Context) (back []api.WarmCache, warnings []string) {
+func (w *Wake) Install(ctx context.Context, sources Sources) (back []api.WarmCache, warnings []string) {
 	w.showProgress(ctx)
 	for _, rel := range slices.Sorted(maps.Keys(w.offers)) {
 		locks := locksOf(rel, w.machine.readFile)
@@ -32,7 +33,7 @@ func (w *Wake) Install(ctx context.Context) (back []api.WarmCache, warnings []st
 			w.unpack(o)
 			<-o.done
 			if o.err == nil {
-				o.err = w.install(o)
+				o.err = w.install(o, sources)
 			}
 			if o.err == nil {
 				back = append(back, api.WarmCache{Path: o.Path, From: o.from, Changed: o.Changed})
@@ -63,25 +64,24 @@ func (w *Wake) showProgress(ctx context.Context) {
 }
 
 // install moves an unpacked cache to its path.
-func (w *Wake) install(o *offer) error {
+func (w *Wake) install(o *offer, sources Sources) error {
 	rel := string(o.Path)
 	if err := errors.Join(o.lacks(), w.checkPlace(o)); err != nil {
 		return err
 	}
-	if err := w.sources.age(o); err != nil {
+	if err := sources.Times.age(o); err != nil {
 		return err
 	}
-	for _, held := range w.sources.inCaches[rel] {
-		if err := graft(w.machine.path(held), o.dir, held[len(rel)+1:]); err != nil {
-			return fmt.Errorf("add the snapshot's %q to it: %w", held, err)
-		}
+	saved := sources.Beneath(rel)
+	if err := graftAll(w.machine.path(rel), o.dir, w.machine.Workspace, saved); err != nil {
+		return fmt.Errorf("add the snapshot's files to it: %w", err)
 	}
 	target, aside := w.machine.path(rel), o.dir+".old"
 	if !exists(target) {
 		return os.Rename(o.dir, target)
 	}
 	if o.occupied {
-		aside = filepath.Join(w.replaced, "cache-"+snapshot.NewID(), rel)
+		aside = filepath.Join(w.Replaced, "cache-"+snapshot.NewID(), rel)
 	}
 	err := os.MkdirAll(filepath.Dir(aside), 0o700)
 	if err == nil {
@@ -95,6 +95,9 @@ func (w *Wake) install(o *offer) error {
 		return errors.Join(err, os.Rename(aside, target))
 	}
 	if o.occupied {
+		for _, file := range saved { // or an edit to one would change the copy too
+			removeAll(filepath.Join(aside, file[len(rel):]))
+		}
 		w.warn("the session's cache %q replaced the one that was there, which is now in %q", rel, aside)
 	}
 	return nil
@@ -116,20 +119,39 @@ func (w *Wake) checkPlace(o *offer) error {
 		return nil
 	}
 	_, cache := w.machine.isCache(rel, target)
-	leftOut := slices.ContainsFunc(w.manifest.Skipped.Entries, func(s api.Skip) bool { return s.Path == o.Path && s.Reason == api.ReasonCache })
+	leftOut := slices.ContainsFunc(w.Manifest.Skipped.Entries, func(s api.Skip) bool { return s.Path == o.Path && s.Reason == api.ReasonCache })
 	if !info.IsDir() || !cache && (o.occupied || !leftOut) {
 		return errors.New("something else is at its path")
 	}
 	return nil
 }
 
+// graftAll grafts all that is at and beneath some paths of the workspace, which lie in target.
+func graftAll(target, cacheDir, workspace string, paths []string) error {
+	for _, rel := range paths {
+		err := filepath.WalkDir(filepath.Join(workspace, rel), func(file string, entry fs.DirEntry, err error) error {
+			if err != nil || file == target {
+				return err
+			}
+			return graft(file, entry, cacheDir, file[len(target)+1:])
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // graft links a file into an unpacked cache, in place of the cache's own, and leaves the directory's time as it was.
-func graft(file, cacheDir, rel string) error {
+func graft(file string, entry fs.DirEntry, cacheDir, rel string) error {
 	root, err := os.OpenRoot(cacheDir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
+	if entry.IsDir() {
+		return root.MkdirAll(rel, 0o777)
+	}
 	if err := root.MkdirAll(path.Dir(rel), 0o777); err != nil {
 		return err
 	}

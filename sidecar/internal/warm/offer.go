@@ -38,8 +38,8 @@ func (w *Wake) addOffers(depot archive.Depot, x index, own bool) {
 		rel := string(c.Path)
 		o := &offer{cache: c, depot: depot, from: api.CacheShared, occupied: exists(w.machine.path(rel))}
 		if own {
-			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.manifest.Writer && w.manifest.Time.After(c.Changed)
-			if c.Snapshot == w.manifest.ID || c.Snapshot != "" && c.Snapshot == w.released {
+			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.Manifest.Writer && w.Manifest.Time.After(c.Changed)
+			if c.Snapshot == w.Manifest.ID || c.Snapshot != "" && c.Snapshot == w.Released {
 				o.from, o.faithful = api.CacheOwn, true
 			}
 		}
@@ -84,7 +84,7 @@ func (w *Wake) unpack(o *offer) {
 	if o.done != nil {
 		return
 	}
-	o.done, o.dir = make(chan struct{}), filepath.Join(w.stage, snapshot.NewID())
+	o.done, o.dir = make(chan struct{}), filepath.Join(w.Stage, snapshot.NewID())
 	if o.Bytes < 0 || o.Bytes > w.room {
 		o.err = errors.New("it does not fit in warm.max_size")
 		close(o.done)
@@ -95,8 +95,8 @@ func (w *Wake) unpack(o *offer) {
 		defer close(o.done)
 		ctx, cancel := within(w.ctx, w.machine.Timeout)
 		defer cancel()
-		if o.err = os.MkdirAll(w.stage, 0o700); o.err == nil {
-			o.err = checkRoom(w.stage, o.Bytes)
+		if o.err = os.MkdirAll(w.Stage, 0o700); o.err == nil {
+			o.err = checkRoom(w.Stage, o.Bytes)
 		}
 		if o.err == nil {
 			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.depot, o.Archive, o.dir, w.count))

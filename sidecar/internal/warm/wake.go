@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/tuck/tuck/gitops"
@@ -17,77 +16,72 @@ import (
 // indexTime bounds the wait for an index, so that a store that is down costs a wake little.
 const indexTime = 10 * time.Second
 
-// Wake brings the warm objects to one restore, which calls Start; Seed for each repository; Expect once it can read
-// the snapshot; Saw for each file; Install when all are written; and Stop in any case.
+// Errand is what a wake is for.
+type Errand struct {
+	Manifest *snapshot.Manifest
+	// Released is the snapshot whose release this one has inherited, if it has.
+	Released string
+	// Stage is a directory to make and work in, on the workspace's file system. Replaced takes a cache that is in the way.
+	Stage, Replaced string
+}
+
+// Wake brings the warm objects to one restore, which calls Seed for each repository; Expect once it can read the
+// snapshot; Install when all files are written; and Stop in any case.
 type Wake struct {
+	Errand
 	machine  Machine
-	manifest *snapshot.Manifest
-	// released is the snapshot whose release the restored one has inherited, if it has.
-	released string
-	// replaced is where a cache goes that was in the way.
-	replaced string
 	unpacker *archive.Unpacker
 
-	// These are set by Start. Stage is a directory on the workspace's file system.
 	ctx   context.Context
 	stop  context.CancelFunc
-	stage string
 	tasks sync.WaitGroup
 	// ownFound is closed when offers has the session's own.
 	ownFound chan struct{}
 	// offers has, by path, the caches that may go there, the best first.
-	offers  map[string][]*offer
-	sources sources
+	offers map[string][]*offer
 	// room is how much more of MaxSize may be unpacked.
 	room int64
-
-	seeded atomic.Bool
 
 	mu       sync.Mutex
 	indexes  map[string]func() index
 	warnings []string
+	packs    []string
 	// done counts the caches' bytes, and advance reports them once the restore waits for them.
 	done    int64
 	advance func(int64)
 }
 
-// NewWake returns the wake of a snapshot, or nil if the settings give it nothing to do. Released is the snapshot whose
-// release that one has inherited, and replaced is the directory that takes what is overwritten.
-func (m Machine) NewWake(manifest *snapshot.Manifest, released, replaced string) *Wake {
-	if !m.Caches && m.Shared == nil {
-		return nil
-	}
-	return &Wake{
-		machine: m, manifest: manifest, released: released, replaced: replaced, unpacker: archive.NewUnpacker(), room: m.MaxSize,
+// Wake begins to unpack the session's own caches. With neither setting on, it and its methods do nothing.
+func (m Machine) Wake(ctx context.Context, e Errand) *Wake {
+	w := &Wake{
+		Errand: e, machine: m, unpacker: archive.NewUnpacker(), room: m.MaxSize,
 		ownFound: make(chan struct{}), offers: map[string][]*offer{}, indexes: map[string]func() index{}, advance: func(int64) {},
 	}
-}
-
-// Start begins to unpack the session's own caches beneath stage, which must not exist.
-func (w *Wake) Start(ctx context.Context, stage string) {
 	w.ctx, w.stop = context.WithCancel(ctx)
-	w.stage = stage
 	w.tasks.Go(func() {
 		defer close(w.ownFound)
 		if w.machine.Caches {
 			w.addOffers(w.machine.own(), w.index(w.machine.own(), "the session's caches"), true)
 		}
 	})
-	top, _ := w.manifest.Top()
+	top, _ := w.Manifest.Top()
 	w.tasks.Go(func() { w.sharedFor(top) })
+	return w
 }
 
 // Stop ends the work, and removes the stage.
 func (w *Wake) Stop() {
-	if w.stop != nil {
-		w.stop()
-		w.tasks.Wait()
-		removeAll(w.stage)
-	}
+	w.stop()
+	w.tasks.Wait()
+	removeAll(w.Stage)
 }
 
-// Seeded reports whether any history may have come from the shared store.
-func (w *Wake) Seeded() bool { return w.seeded.Load() }
+// Packs returns the files that Seed has put in scratch repositories.
+func (w *Wake) Packs() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.packs)
+}
 
 func (w *Wake) warn(format string, args ...any) {
 	w.mu.Lock()
@@ -136,34 +130,32 @@ func (w *Wake) sharedFor(repository *snapshot.Repository) (depot archive.Depot, 
 // Seed adds the shared store's history to a repository's scratch, unless that has the commits already. A shallow or
 // partial clone gets none, since it would come back as something else.
 func (w *Wake) Seed(ctx context.Context, repository *snapshot.Repository, scratch *gitops.Scratch, commits []gitops.ID) {
-	if w.machine.Shared == nil || len(repository.Remotes) == 0 || len(repository.Shallow) > 0 || repository.Remotes[0].Filter != "" {
+	if w.machine.Shared == nil || w.machine.NoHistory || len(repository.Remotes) == 0 || len(repository.Shallow) > 0 || repository.Remotes[0].Filter != "" {
 		return
 	}
 	if _, missing, err := scratch.Partition(ctx, commits); err != nil || len(missing) == 0 {
 		return
 	}
 	depot, x := w.sharedFor(repository)
-	if top, _ := w.manifest.Top(); x.version == "" && repository.Key == top.Key {
+	if top, _ := w.Manifest.Top(); x.version == "" && repository.Key == top.Key {
 		w.warn("warm.store has nothing for the remote %q; `tuck warm` publishes it", repository.Remotes[0].URL)
-	}
-	if len(x.History) == 0 {
-		return
 	}
 	ctx, cancel := within(ctx, w.machine.Timeout)
 	defer cancel()
-	if err := fetchHistory(ctx, w.unpacker, depot, x.History, scratch); err != nil {
+	packs, err := fetchHistory(ctx, w.unpacker, depot, x.History, scratch)
+	if err != nil {
 		w.warn("the history in warm.store was not used: %v", err)
 	}
-	if packs, _ := scratch.Packs(); len(packs) > 0 {
-		w.seeded.Store(true)
-	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.packs = append(w.packs, packs...)
 }
 
 // Expect begins to unpack the shared caches that will be wanted, by the snapshot's lock files. Read takes paths in the
 // workspace.
 func (w *Wake) Expect(read func(rel string) ([]byte, error)) {
 	<-w.ownFound
-	top, _ := w.manifest.Top()
+	top, _ := w.Manifest.Top()
 	depot, x := w.sharedFor(top)
 	w.addOffers(depot, x, false)
 	for rel, offers := range w.offers {

@@ -51,6 +51,8 @@ type Machine struct {
 	// Store and Session say where the session's own caches are.
 	Store   store.Store
 	Session string
+	// NoHistory keeps a wake from taking history from the shared store.
+	NoHistory bool
 }
 
 func (m Machine) own() archive.Depot {

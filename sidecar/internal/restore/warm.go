@@ -1,0 +1,132 @@
+package restore
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm"
+)
+
+// startWarm begins to bring what is kept for speed. It must be stopped.
+func startWarm(ctx context.Context, t *target, source mirror.Source) *warm.Wake {
+	entry, _ := source.Line.Head.Find(source.ID)
+	return t.Warm.Wake(ctx, warm.Errand{
+		Manifest: source.Manifest, Released: entry.Heir, Stage: filepath.Join(t.stage.Name(), "warm"), Replaced: t.Replaced,
+	})
+}
+
+// inWorkspace returns the placements beneath the workspace's root, the innermost first.
+func (l *layout) inWorkspace() []*placement {
+	placements := slices.DeleteFunc(slices.Clone(l.placements), func(p *placement) bool { return p.Part.At.Root != 0 })
+	slices.Reverse(placements)
+	return placements
+}
+
+// read returns a small file of the workspace as the snapshot has it.
+func (l *layout) read(ctx context.Context, rel string) ([]byte, error) {
+	const most = 32 << 20
+	for _, p := range l.inWorkspace() {
+		inner, inside := p.relative(filepath.Join(p.root.Name(), rel))
+		if e := p.top.Find(inner); inside && e != nil && e.Kind == 0 && e.Form == "" {
+			objects, err := p.Part.Repo.Scratch.Reader(ctx)
+			if err != nil {
+				return nil, err
+			}
+			defer objects.Close()
+			return objects.Read(e.ID, gitops.Blob, most)
+		}
+	}
+	return nil, fs.ErrNotExist
+}
+
+// sources describes the workspace's files, once they have settled.
+func (l *layout) sources() warm.Sources {
+	s := warm.Sources{Beneath: l.beneath}
+	for _, p := range l.inWorkspace() {
+		if p.Part.Kind == snapshot.Worktree {
+			s.Times.Merge(p.times)
+		}
+	}
+	return s
+}
+
+// beneath returns what the snapshot has beneath a directory of the workspace: files, and directories that are all its own.
+func (l *layout) beneath(dir string) (paths []string) {
+	for _, p := range l.inWorkspace() {
+		inner, inside := p.relative(filepath.Join(p.root.Name(), dir))
+		switch e := p.top.Find(inner); {
+		case within(p.at, dir):
+			paths = append(paths, p.at)
+		case inside && e != nil:
+			e.Walk(dir, func(rel string, e *mirror.Entry) {
+				if len(e.Children) == 0 {
+					paths = append(paths, rel)
+				}
+			})
+		}
+	}
+	return paths
+}
+
+// noteTime keeps the oldest times of the placement's files.
+func (p *placement) noteTime(e *mirror.Entry, mtime int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.times.Add(time.Unix(0, mtime), e.Mtime != nil)
+}
+
+// warmFailure is a failure that a warm object may have caused.
+type warmFailure struct {
+	error
+	// rest is what the next try may still use, and warning says what it may not.
+	rest    warm.Machine
+	warning string
+}
+
+func (f warmFailure) Unwrap() error { return f.error }
+
+// blameWarm returns a [warmFailure] if a try without some warm object might not fail, and else err. The layout may be nil.
+func blameWarm(ctx context.Context, t *target, w *warm.Wake, l *layout, err error) error {
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	lacking := []api.Code{
+		api.CodeObjectsMissing, api.CodeRestoreMismatch, api.CodeHistoryUnavailable, api.CodeUnsafeSnapshot, api.CodeRecordIncomplete,
+	}
+	packs := w.Packs()
+	switch {
+	case errors.Is(err, syscall.ENOSPC) && (t.Warm.Caches || t.Warm.Shared != nil):
+		return warmFailure{err, warm.Machine{}, "the disk was too full for the caches and for warm.store"}
+	case len(packs) > 0 && (gitops.Refused(err) || errors.Is(err, gitops.ErrMissing) || slices.Contains(lacking, api.CodeOf(err))):
+		if l != nil {
+			l.uninstall(packs)
+		}
+		rest := t.Warm
+		rest.NoHistory = true
+		return warmFailure{err, rest, "the history in warm.store was not used: " + err.Error()}
+	}
+	return err
+}
+
+// uninstall takes the files of packs out of the Git directories that were given links to them.
+func (l *layout) uninstall(packs []string) {
+	for _, g := range l.gitDirs {
+		for _, pack := range packs {
+			name := g.inRoot(filepath.Join("objects", "pack", filepath.Base(pack)))
+			fetched, _ := os.Lstat(pack)
+			if installed, err := g.root.Lstat(name); err == nil && os.SameFile(fetched, installed) {
+				_ = g.root.Remove(name) // if it stays, the next try fails as this one did
+			}
+		}
+	}
+}
