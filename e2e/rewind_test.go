@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -115,6 +117,28 @@ func TestARewindLeavesWhatIsNotItsOwn(t *testing.T) {
 	requireMentions(t, m.sh(`git config --list`), "old-secret", "new-secret", "other-secret")
 }
 
+func TestARemovedRepositoryComesBackWithItsSecrets(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.turn(`git init -q lib; git -C lib config http.extraHeader 'Authorization: secret'`)
+	undo := m.rewind().Undo
+	m.sh(`test ! -e lib; tuck rewind --snapshot "$1"; is "$(git -C lib config http.extraHeader)" 'Authorization: secret'`, undo)
+}
+
+func TestARepositoryThatCannotComeBackHoldsUpNothingElse(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(`library lib; git clone -q "file://$ROOT/lib" lib; put lib/mine; save`)
+	m.start(withNotify)
+	m.turn(`rm -rf lib; put lib/other; put bad`)
+	m.sh(`mv "$ROOT/lib" "$ROOT/away"`)
+	rewound := m.rewind()
+	requireEqual(t, "result", fmt.Sprint(changesOf(rewound.Changes), rewound.Kept), "deleted bad[lib]")
+	requireMentions(t, fmt.Sprint(rewound.Warnings), `"lib" did not go back`)
+	m.sh(`test -e lib/other; mv "$ROOT/away" "$ROOT/lib"; tuck rewind; test -e lib/mine; test ! -e lib/other`)
+}
+
 func TestARewindNeverOverwritesWhatNoSaveHasSeen(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
@@ -200,6 +224,46 @@ func TestADatabaseNeverMeetsTheLogOfALaterVersion(t *testing.T) {
 	m.sh(`is "$(sqlite3 app.db 'select count(*) from t')" 1`)
 	m.rewind("--snapshot", undo)
 	m.sh(`is "$(sqlite3 app.db 'select count(*) from t')" 2`)
+}
+
+func TestWhatOnlyWorksWholeGoesBackWholeOrStays(t *testing.T) {
+	t.Parallel()
+	needPrograms(t, "sqlite3")
+	m := newMachine(t)
+	m.configure("capture.max_file = \"1MiB\"")
+	const insert = `insert() { sqlite3 app.db '.dbconfig no_ckpt_on_close on' "insert into t values ($1)" >/dev/null; };`
+	m.sh(insert + `sqlite3 app.db 'pragma journal_mode=wal; create table t(x)'; insert 1; put pg/PG_VERSION; put pg/table old; put pg/index old`)
+	m.start(withNotify)
+	m.turn(insert + `insert 2; put pg/table new; noise pg/index 2000000; put other`)
+	server, err := os.OpenFile(filepath.Join(m.workspace, "app.db"), os.O_RDWR, 0)
+	must(t, err)
+
+	rewound := m.rewind()
+	must(t, server.Close())
+	requireEqual(t, "changes", changesOf(rewound.Changes), "deleted other")
+	requireMentions(t, fmt.Sprint(rewound.Kept, rewound.Warnings), "[app.db pg ", `app.db" did not go back, since a process has it open`)
+	eventually(t, "the database to go back", func() bool { return m.rewind("app.db").KeptTotal == 0 }) // a child that is being started shares the descriptor
+	m.sh(`is "$(cat pg/table), $(sqlite3 app.db 'select * from t')" "new, 1"`)
+}
+
+func TestABuildAfterARewindSeesWhatIsOutOfDate(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(`put .gitignore '*.o'; put stale.o; touch -d yesterday stale.o; put stale.c; put edited.c; touch -d yesterday edited.c`)
+	m.start(withNotify)
+	m.turn(`put stale.o built; put edited.c new; put "$ROOT/built-elsewhere"; sleep 0.02`)
+	m.rewind()
+	m.sh(`test stale.c -nt stale.o; test edited.c -nt "$ROOT/built-elsewhere"`)
+}
+
+func TestATurnThatRemovedTheWorkspaceIsTakenBack(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(`put mine; commit Mine; put notes`)
+	m.start(withNotify)
+	before := m.rewindable()
+	m.sh(`tuck activity busy; cd "$ROOT"; rm -rf "$W"; tuck activity idle; tuck rewind`)
+	requireSame(t, "the rewound workspace", before, m.rewindable())
 }
 
 func TestAKilledRewindCompletesOnARerun(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -84,6 +85,7 @@ func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string
 	}
 	again := earlier.Target == result.Snapshot
 	e.Sleeper.Disturb(ctx, rewinding)
+	_ = os.Mkdir(e.cfg.Workspace, 0o777) // the turn may have removed it; if it is still absent, the save says so
 	began := time.Now()
 	present, err := e.Checkpoints.SaveAs(ctx, session.Label{Kind: snapshot.RewindUndo, Target: result.Snapshot, Again: again})
 	if err != nil {

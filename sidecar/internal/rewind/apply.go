@@ -19,8 +19,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// applier carries out a plan. A file gets the present time, not its saved one: build output stays in caches, and must
-// not look newer than the sources that were put back.
+// applier carries out a plan.
 type applier struct {
 	*plan
 	*disk
@@ -61,10 +60,11 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 	slices.Reverse(inTheWay)
 	slices.Reverse(removed)
 	write := func(c change) error { return a.write(ctx, c) }
-	err := each(inTheWay, a.clear)
+	remove := func(c change) error { return a.clear(ctx, c) }
+	err := each(inTheWay, remove)
 	for _, step := range []func() error{
 		func() error { return each(dirs, a.setDir) }, furnish,
-		func() error { return each(added, write) }, func() error { return each(changed, write) }, func() error { return each(removed, a.clear) },
+		func() error { return each(added, write) }, func() error { return each(changed, write) }, func() error { return each(removed, remove) },
 	} {
 		if err == nil {
 			err = step()
@@ -83,11 +83,11 @@ func each(changes []change, do func(change) error) error {
 }
 
 // clear removes what is at a path. A directory that holds what no snapshot does stays, and nothing takes its place.
-func (a *applier) clear(c change) error {
+func (a *applier) clear(ctx context.Context, c change) error {
 	if c.from.isGitDir() {
 		return a.removeAll(c.path)
 	}
-	if err := a.dropCompanions(c); err != nil {
+	if err := a.dropCompanions(ctx, c); err != nil {
 		return err
 	}
 	gone, err := a.remove(c.path)
@@ -98,16 +98,17 @@ func (a *applier) clear(c change) error {
 	return err
 }
 
-// dropCompanions goes before a database is replaced. The snapshot of the present has what they hold, in its copy.
-func (a *applier) dropCompanions(c change) error {
+// dropCompanions goes before a database is replaced. The snapshot of the present has them, or a copy of all that they hold.
+func (a *applier) dropCompanions(ctx context.Context, c change) error {
 	if c.git || c.from == nil || c.from.Kind != 0 || !isDatabase(c.path) {
 		return nil
 	}
 	for _, companion := range database.Companions(c.path) {
-		if slices.ContainsFunc(a.changes, func(other change) bool { return other.path == companion }) {
-			continue // a snapshot holds it as a file of its own
+		wanted, err := a.to.find(ctx, companion)
+		if err == nil && wanted == nil {
+			_, err = a.remove(companion)
 		}
-		if _, err := a.remove(companion); err != nil && !errors.Is(err, unix.ENAMETOOLONG) {
+		if err != nil && !errors.Is(err, unix.ENAMETOOLONG) {
 			return err
 		}
 	}
@@ -129,7 +130,7 @@ func (a *applier) write(ctx context.Context, c change) error {
 		return nil
 	}
 	defer func() { a.unwritten[c.path], a.written[c.path] = false, true }()
-	if err := a.dropCompanions(c); err != nil {
+	if err := a.dropCompanions(ctx, c); err != nil {
 		return err
 	}
 	mode := snapshot.FileMode(c.to.Perm)

@@ -1,10 +1,17 @@
 package rewind
 
 import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // setAside starts a line of a Git config that a rewind took back, and that stays for its secret's sake.
@@ -36,4 +43,50 @@ func withSecrets(saved, present string) string {
 		lines = append(lines, "\n")
 	}
 	return strings.Join(append(lines, added...), "")
+}
+
+// vault is a private directory that keeps the configs of the repositories that a rewind removed, for their secrets.
+type vault string
+
+// file is named by a config's path and what a snapshot has of it, so no other repository at that path gets its secrets.
+func (v vault) file(path string, scrubbed []byte) string {
+	return filepath.Join(string(v), fmt.Sprintf("%x", sha256.Sum256(append([]byte(path+"\x00"), scrubbed...))))
+}
+
+func (v vault) keep(path string) error {
+	config, err := readIfThere(path)
+	scrubbed := exclude.ScrubGitConfig(config)
+	if err != nil || bytes.Equal(scrubbed, config) {
+		return err
+	}
+	if err := os.MkdirAll(string(v), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(v.file(path, scrubbed), config, 0o600)
+}
+
+// keepConfigs goes before a plan is carried out.
+func (v vault) keepConfigs(p *plan, from *side) (err error) {
+	for _, c := range p.changes {
+		if !c.from.isGitDir() || c.to.isDir() {
+			continue
+		}
+		for dir, part := range from.parts {
+			if part.Kind == snapshot.CommonDir && within(dir, c.path) {
+				err = errors.Join(err, v.keep(filepath.Join(dir, "config")))
+			}
+		}
+	}
+	return err
+}
+
+// config returns a saved Git config with the secrets that this machine has for it.
+func (v vault) config(path string, saved []byte) ([]byte, error) {
+	present, err := readIfThere(path)
+	if present == nil && err == nil {
+		if kept, err := readIfThere(v.file(path, saved)); kept != nil || err != nil {
+			return kept, err
+		}
+	}
+	return []byte(withSecrets(string(saved), string(present))), err
 }

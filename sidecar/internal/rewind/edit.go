@@ -18,6 +18,7 @@ const packedRefs = "packed-refs"
 // editor mends the files that must not come back byte for byte.
 type editor struct {
 	from, to *side
+	vault    vault
 	// gone are the objects that the target could do without, and that are nowhere to be had.
 	gone gitops.IDSet
 }
@@ -41,8 +42,7 @@ func (e editor) edit(ctx context.Context, c change) ([]byte, error) {
 	case pointer:
 		return bytes.Replace(data, []byte(e.to.Roots[0].Path+"/"), []byte(e.from.Roots[0].Path+"/"), 1), nil
 	case config:
-		present, err := readIfThere(c.path)
-		return []byte(withSecrets(saved.String(), string(present))), err
+		return e.vault.config(c.path, data)
 	case rel == packedRefs:
 		return e.mergeRefs(c, data)
 	}

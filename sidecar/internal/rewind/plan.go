@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/database"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -38,6 +40,8 @@ type planner struct {
 	spared func(path string) bool
 	// saved is when the save of the present began.
 	saved time.Time
+	// wholeDirs are the directories met so far that only work with all of their files.
+	wholeDirs map[string]bool
 	plan
 }
 
@@ -53,8 +57,11 @@ type pair struct {
 	fresh bool
 }
 
+// isChosen takes a database's logs along with it.
 func (p *planner) isChosen(path string) bool {
-	return len(p.chosen) == 0 || slices.ContainsFunc(p.chosen, func(chosen string) bool { return within(path, chosen) })
+	return len(p.chosen) == 0 || slices.ContainsFunc(p.chosen, func(chosen string) bool {
+		return within(path, chosen) || database.Of(path) == chosen && isDatabase(chosen)
+	})
 }
 
 func (p *planner) leadsToChosen(path string) bool {
@@ -172,6 +179,7 @@ func (p *planner) compareChildren(ctx context.Context, dir pair) error {
 	}
 	names := slices.AppendSeq(slices.AppendSeq(slices.Collect(maps.Keys(from.nodes)), maps.Keys(to.nodes)), maps.Keys(from.omitted))
 	slices.Sort(names)
+	_, p.wholeDirs[dir.path] = exclude.Whole(dir.path, names)
 	for _, name := range slices.Compact(names) {
 		at := dir
 		at.path, at.from, at.to = dir.path+"/"+name, from.nodes[name], to.nodes[name]
@@ -190,6 +198,9 @@ func (p *planner) compareChildren(ctx context.Context, dir pair) error {
 func (p *planner) omitted(at *pair, from, to api.Reason) (stays bool) {
 	if from == "" && to == "" {
 		return false
+	}
+	if main := database.Of(at.path); main != "" && isDatabase(main) { // it shares its database's fate
+		return at.from == nil && at.to == nil
 	}
 	byRule := func(reason api.Reason) bool {
 		return slices.Contains([]api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}, reason)

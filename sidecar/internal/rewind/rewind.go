@@ -31,6 +31,8 @@ type Options struct {
 	Paths []string
 	// Spared selects the absolute paths that never change, with all beneath them.
 	Spared func(path string) bool
+	// Vault is a private directory for the secrets of the repositories that a rewind removes.
+	Vault string
 	// Saved is when the save of the present began.
 	Saved time.Time
 	// OpenRoot opens a directory as the agent sees it.
@@ -137,7 +139,7 @@ func (r *rewinding) compare(ctx context.Context) error {
 	r.gitDirs = slices.DeleteFunc(r.gitDirs, func(g gitDir) bool {
 		return r.Spared(g.path) || !slices.ContainsFunc(r.tops, func(top string) bool { return within(g.path, top) })
 	})
-	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved}
+	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved, wholeDirs: map[string]bool{}}
 	p.spared = func(path string) bool {
 		return slices.Contains(stuck, path) || slices.Contains(r.tops, path) || r.Spared(path)
 	}
@@ -145,6 +147,13 @@ func (r *rewinding) compare(ctx context.Context) error {
 		if err := p.compareAt(ctx, top); err != nil {
 			return err
 		}
+	}
+	inUse, err := p.keepWholes(r.tops)
+	if err != nil {
+		return err
+	}
+	for _, path := range inUse {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%q did not go back, since a process has it open; stop that, and rewind again", path))
 	}
 	r.plan = p.plan
 	if !r.from.RecoveryPoint || !r.to.RecoveryPoint {
@@ -174,7 +183,7 @@ func (r *rewinding) prepareGit(ctx context.Context) error {
 			r.indexes[g.path] = index
 		}
 	}
-	r.editor = editor{from: r.from, to: r.to, gone: gitops.NewIDSet(gone)}
+	r.editor = editor{from: r.from, to: r.to, vault: vault(r.Vault), gone: gitops.NewIDSet(gone)}
 	if dropped := r.editor.mendPlan(ctx, &r.plan, r.gitDirs); len(dropped) > 0 {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("%s did not come back, such as %q, whose commit is on the remote and not here; `git fetch` brings it",
 			english.Plural(len(dropped), "ref", ""), dropped[0]))
@@ -233,6 +242,9 @@ func (r *rewinding) apply(ctx context.Context) error {
 		}
 		a.roots[top] = root
 	}
+	if err := r.editor.vault.keepConfigs(&r.plan, r.from); err != nil {
+		return fmt.Errorf("keep the secrets of a repository that is to be removed: %w", err)
+	}
 	if r.Anyway || len(r.plan.changes)+len(r.indexes) > 0 {
 		if err := r.Begin(); err != nil {
 			return err
@@ -246,6 +258,9 @@ func (r *rewinding) apply(ctx context.Context) error {
 		}
 		return nil
 	})
+	if err == nil {
+		err = a.ageOutputs(ctx)
+	}
 	if err == nil {
 		err = r.finishGit(ctx, a)
 	}

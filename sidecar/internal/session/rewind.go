@@ -13,6 +13,9 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/rewind"
 )
 
+// vaultDir is in the state directory.
+const vaultDir = "rewound"
+
 // Turn returns a turn's snapshots, with what the store does not know yet. Number 0 is the last turn.
 func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
 	return withTurn(ctx, s, func() (Turn, error) {
@@ -81,7 +84,8 @@ func (s *Session) Rewind(ctx context.Context, o RewindOptions) (rewind.Result, e
 			return result, err
 		}
 		result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
-			Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
+			Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.path(vaultDir),
+			Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
 			Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
 		})
 		if err != nil && api.CodeOf(err) != api.CodeUsage {
