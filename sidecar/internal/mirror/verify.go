@@ -48,6 +48,18 @@ func (s *Shelf) Open(ctx context.Context, source Source, wanted func(*snapshot.R
 	return m, m.unpack(ctx)
 }
 
+// OpenAvailable is Open, but leaves out the lesser repositories whose history cannot be fetched, as [Mirror.Missing].
+func (s *Shelf) OpenAvailable(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+	m, err := prepare(ctx, source, s.order(source, wanted))
+	if err == nil {
+		err = m.each(ctx, func(ctx context.Context, r *Repository) error { return r.fetchBase(ctx) })
+	}
+	if err != nil {
+		return nil, err
+	}
+	return m, m.unpack(ctx)
+}
+
 // Verify proves a way back to a snapshot: each remote holds the prerequisites for good, each payload is in the store
 // and matches its digest, and together they hold every object that the snapshot names.
 func (s *Shelf) Verify(ctx context.Context, source Source) (api.Verified, error) {

@@ -39,7 +39,7 @@ func (d *disk) close() {
 
 // locate returns the innermost root that holds a path, and the path's name there.
 func (d *disk) locate(path string) (root *os.Root, name string, err error) {
-	for dir := path; dir != "/"; dir = filepath.Dir(dir) {
+	for dir, last := path, ""; dir != last; dir, last = filepath.Dir(dir), dir {
 		if root := d.roots[dir]; root != nil {
 			return root, filepath.Join(".", path[len(dir):]), nil
 		}

@@ -58,12 +58,12 @@ type rewinding struct {
 	Result
 	from, to *side
 	plan     plan
-	// tops are the directories beneath which things go back.
-	tops    []string
-	gitDirs []gitDir
-	lacking []lacking
-	indexes map[string]*gitops.Index
-	editor  editor
+	// tops are the directories beneath which things go back. Unmatched are those of them that only one snapshot has.
+	tops, unmatched []string
+	gitDirs         []gitDir
+	lacking         []lacking
+	indexes         map[string]*gitops.Index
+	editor          editor
 }
 
 // Rewind makes the disk, which the snapshot present holds, as target has it.
@@ -78,7 +78,7 @@ func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Sou
 		side   **side
 		source mirror.Source
 	}{{&r.from, present}, {&r.to, target}} {
-		m, err := shelf.Open(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
+		m, err := shelf.OpenAvailable(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
 		if err != nil {
 			return Result{}, err
 		}
@@ -115,53 +115,6 @@ func (r *rewinding) checkPaths(ctx context.Context) error {
 	return nil
 }
 
-func (r *rewinding) compare(ctx context.Context) error {
-	var stuck []string
-	if len(r.Paths) == 0 {
-		r.gitDirs, stuck = gitDirs(r.from, r.to)
-	}
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(stuck))) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("the Git state in %q did not go back: a snapshot lacks some of it, or has it in another place", path))
-	}
-	for _, root := range r.to.Roots {
-		if path := r.Places.Of(root); path != "" && r.from.parts[path] != nil && !r.Spared(path) {
-			r.tops = append(r.tops, path)
-		}
-	}
-	compared := slices.Clone(r.tops)
-	for _, g := range r.gitDirs {
-		if g.to.Rehomed {
-			if r.tops = append(r.tops, g.path); !g.shared {
-				compared = append(compared, g.path)
-			}
-		}
-	}
-	r.gitDirs = slices.DeleteFunc(r.gitDirs, func(g gitDir) bool {
-		return r.Spared(g.path) || !slices.ContainsFunc(r.tops, func(top string) bool { return within(g.path, top) })
-	})
-	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved, wholeDirs: map[string]bool{}}
-	p.spared = func(path string) bool {
-		return slices.Contains(stuck, path) || slices.Contains(r.tops, path) || r.Spared(path)
-	}
-	for _, top := range compared {
-		if err := p.compareAt(ctx, top); err != nil {
-			return err
-		}
-	}
-	inUse, err := p.keepWholes(r.tops)
-	if err != nil {
-		return err
-	}
-	for _, path := range inUse {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%q did not go back, since a process has it open; stop that, and rewind again", path))
-	}
-	r.plan = p.plan
-	if !r.from.RecoveryPoint || !r.to.RecoveryPoint {
-		r.Warnings = append(r.Warnings, "a snapshot is partial, and what it left out did not go back; `tuck show` names that")
-	}
-	return nil
-}
-
 // prepareGit works out the indexes, and finds the objects that the repositories lack.
 func (r *rewinding) prepareGit(ctx context.Context) error {
 	var gone []gitops.ID
@@ -185,8 +138,8 @@ func (r *rewinding) prepareGit(ctx context.Context) error {
 	}
 	r.editor = editor{from: r.from, to: r.to, vault: vault(r.Vault), gone: gitops.NewIDSet(gone)}
 	if dropped := r.editor.mendPlan(ctx, &r.plan, r.gitDirs); len(dropped) > 0 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s did not come back, such as %q, whose commit is on the remote and not here; `git fetch` brings it",
-			english.Plural(len(dropped), "ref", ""), dropped[0]))
+		r.warn("%s did not come back, such as %q, whose commit is on the remote and not here; `git fetch` brings it",
+			english.Plural(len(dropped), "ref", ""), dropped[0])
 	}
 	return nil
 }
@@ -236,6 +189,12 @@ func (r *rewinding) apply(ctx context.Context) error {
 	a := &applier{plan: &r.plan, disk: newDisk(), to: r.to, edit: r.editor.edit, saved: r.Saved}
 	defer a.close()
 	for _, top := range r.tops {
+		if slices.Contains(r.unmatched, top) { // it is made or removed itself
+			top = filepath.Dir(top)
+		}
+		if a.roots[top] != nil {
+			continue
+		}
 		root, err := r.OpenRoot(top)
 		if err != nil {
 			return fmt.Errorf("open %q: %w", top, err)
