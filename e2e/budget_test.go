@@ -43,10 +43,10 @@ func TestAHugeFileIsNotReadAndMakesTheSnapshotPartial(t *testing.T) {
 	inModes(t, func(t *testing.T, mode watchMode) {
 		m := newMachine(t)
 		m.start(mode)
-		m.sh(ordinaryWork + `truncate -s 12G huge`)
+		m.sh(ordinaryWork + `truncate -s 1T huge`)
 		opened := m.spyOnOpens(m.workspace)
 		saved := m.savePartial()
-		requireSkip(t, saved, api.Skip{Path: "huge", Reason: api.ReasonTooLarge, Tier: api.TierRepository, Bytes: 12 << 30})
+		requireSkip(t, saved, api.Skip{Path: "huge", Reason: api.ReasonTooLarge, Tier: api.TierRepository, Bytes: 1 << 40})
 		if saved.RecoveryPoint || saved.UploadedBytes > 100_000 || slices.Contains(opened(), "huge") {
 			t.Errorf("the file was opened, or the save is not as it should be: %+v", saved)
 		}
@@ -162,19 +162,19 @@ func TestWorkInAWorktreeOutsideEveryRootIsReported(t *testing.T) {
 	inModes(t, func(t *testing.T, mode watchMode) {
 		m := newMachine(t)
 		m.start(mode)
-		m.sh(`git worktree add -q --detach "$ROOT/outside"; cd "$ROOT/outside"; put done; commit Done`)
+		m.sh(`git worktree add -q --detach "$ROOT/far/outside"; cd "$ROOT/far/outside"; put done; commit Done`)
 		m.save()
-		m.sh(`put "$ROOT/outside/README" edit; put note`)
+		m.sh(`put "$ROOT/far/outside/README" edit; put note`)
 		saved := m.savePartial()
-		if skip := skipOf(t, saved.Skipped, m.path("outside")); skip.Reason != api.ReasonOutsideRoots || saved.RecoveryPoint {
+		if skip := skipOf(t, saved.Skipped, m.path("far/outside")); skip.Reason != api.ReasonOutsideRoots || saved.RecoveryPoint {
 			t.Errorf("reported %+v in %+v", skip, saved)
 		}
-		commit := m.sh(`cd "$ROOT/outside"; commit Edit; git rev-parse HEAD`)
+		commit := m.sh(`cd "$ROOT/far/outside"; commit Edit; git rev-parse HEAD`)
 		m.save()
 		m.destroy()
-		m.remove(m.path("outside"))
+		m.remove(m.path("far/outside"))
 		m.restore()
-		m.sh(`git show "$1:done"; git fsck; test ! -e "$ROOT/outside"`, commit)
+		m.sh(`git show "$1:done"; git fsck; test ! -e "$ROOT/far/outside"`, commit)
 	}, noSidecar, withNotify)
 }
 

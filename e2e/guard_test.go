@@ -92,11 +92,11 @@ func TestWorkThatRulesCouldHideComesBack(t *testing.T) {
 
 func TestWorkThatCannotBeSavedIsNeverCalledComplete(t *testing.T) {
 	t.Parallel()
-	const outside = `git worktree add -q --detach "$ROOT/outside"; `
+	const outside = `git worktree add -q --detach "$ROOT/far/outside"; `
 	for name, work := range map[string]string{
 		"a worktree in a cache":             `put Cargo.toml; put .gitignore target; git worktree add -q --detach target/tree; put target/tree/new`,
-		"an outside edit that status hides": outside + `cd "$ROOT/outside"; git update-index --assume-unchanged README; put README edit`,
-		"a broken repository's worktree":    outside + `put "$ROOT/outside/new"; put .git/index junk`,
+		"an outside edit that status hides": outside + `cd "$ROOT/far/outside"; git update-index --assume-unchanged README; put README edit`,
+		"a broken repository's worktree":    outside + `put "$ROOT/far/outside/new"; put .git/index junk`,
 		"a broken repository's lender":      `cd "$ROOT"; mv "$W" lender; git clone -q --shared lender "$W"; put "$W/.git/index" junk`,
 	} {
 		t.Run(name, func(t *testing.T) {

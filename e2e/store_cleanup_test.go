@@ -15,6 +15,12 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
+// Large files go up in pieces, but a commit of small ones is one upload, which is here too large for one request.
+const (
+	largeCommit        = `noise large 18000000; split -b 500k large part-; rm large; git add part-*; git commit -qm Large part-*; `
+	withoutLargeCommit = `git reset -q --soft HEAD~; git rm -qf part-*; forget`
+)
+
 // signalSaveAt runs a save until it makes the given request, and ends it there.
 func (w *s3World) signalSaveAt(m *machine, signal os.Signal, op s3test.Op, part string) {
 	m.t.Helper()
@@ -42,11 +48,11 @@ func TestTheNextSaveRemovesTheUploadsOfAKilledOne(t *testing.T) {
 	m.saveAsOwner(`put second`)
 	s3.requireNoLitter(m)
 
-	m.sh(`noise large 18000000`)
+	m.sh(largeCommit)
 	s3.signalSaveAt(m, os.Kill, s3test.Complete, "")
 	s3.requireLeftovers(t)
 	// Even a save that finds nothing new.
-	m.saveEdit(`rm large`)
+	m.saveEdit(withoutLargeCommit)
 	s3.requireNoLitter(m)
 	m.requireRestores(m.describe())
 }
@@ -67,7 +73,7 @@ func TestGCCleansUpAfterADeadVM(t *testing.T) {
 	m, s3 := newS3Machine(t)
 	m.saveEdit(ordinaryWork)
 	want := m.describe()
-	m.sh(`noise large 18000000`)
+	m.sh(largeCommit)
 	s3.signalSaveAt(m, os.Kill, s3test.Complete, "")
 	s3.requireLeftovers(t)
 	const neighbour = "fleet/test2/payloads/other.bundle"

@@ -99,9 +99,9 @@ func TestTheDocumentedPolicyServesOneSessionAndNoOther(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	s3 := m.useServer(s3test.MinIO)
-	manual, err := os.ReadFile("../docs/stores.md")
+	manual, err := os.ReadFile("../docs/keys.md")
 	must(t, err)
-	policy := regexp.MustCompile("(?s)```json\n(.*?)```").FindSubmatch(manual)[1]
+	policy := regexp.MustCompile("(?s)## Keys for one session.*?```json\n(.*?)```").FindSubmatch(manual)[1]
 	issuer, err := credentials.NewSTSAssumeRole(s3.URL, credentials.STSAssumeRoleOptions{
 		AccessKey: s3test.AccessKey, SecretKey: s3.Secret,
 		Policy: strings.NewReplacer("BUCKET", s3test.Bucket, "PREFIX", "fleet", "SESSION", "test").Replace(string(policy)),
@@ -117,8 +117,8 @@ func TestTheDocumentedPolicyServesOneSessionAndNoOther(t *testing.T) {
 	if check := m.diagnose()["store multipart cleanup"]; check.Verdict != api.VerdictOK {
 		t.Errorf("%+v", check)
 	}
-	m.saveEdit(`noise large 18000000`)
-	m.sh(`rm large`)
+	m.saveEdit(largeCommit)
+	m.sh(withoutLargeCommit)
 	m.roundTrip()
 	s3.requireNoLitter(m)
 	m.fails(api.CodeStoreDenied, "list", "--session", "test2")

@@ -36,7 +36,7 @@ func TestEncryptionHidesContentsPathsAndBranches(t *testing.T) {
 	// The content is incompressible, so that a bundle would hold it as it is.
 	const plant = `git switch -qc "$1"; put "$1/$1"; commit "$1"; put ~/"$1"
 		{ head -c 50000 /dev/urandom; echo "$1"; head -c 50000 /dev/urandom; } >content
-		put .gitignore "big-*"; truncate -s 2G "big-$1"`
+		put .gitignore "big-*"; truncate -s 1T "big-$1"`
 	holders := func() (keys []string) {
 		for key := range s3.Objects() {
 			data := append(s3.Read(key), key...)

@@ -206,9 +206,9 @@ func TestMinIOServesTheMainJob(t *testing.T) {
 	s3 := m.useServer(s3test.MinIO)
 	m.configure("retention.keep = 1")
 	m.saveEdit(ordinaryWork)
-	m.saveEdit(`noise large 18000000`)
+	m.saveEdit(largeCommit)
 	verb[api.Verified](m, 0, "verify")
 	m.requireRestores(m.describe())
-	m.saveEdit(`rm large`)
+	m.saveEdit(withoutLargeCommit)
 	s3.requireNoLitter(m)
 }

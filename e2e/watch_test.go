@@ -55,7 +55,7 @@ func TestAnEditDuringACaptureStaysDirty(t *testing.T) {
 		m := newMachine(t)
 		sidecar := m.start(mode)
 		m.save()
-		m.sh(`put README first; put new first; noise ballast 12M`)
+		m.sh(`put README first; put new first; noise ballast 1500K`)
 		before := m.storeFiles()
 		save := m.command(m.binary, "save")
 		wait := m.begin(save)

@@ -26,7 +26,8 @@ type Division struct {
 // Divide walks from tips until it reaches what held contains. All of them must be here.
 func (s *Scratch) Divide(ctx context.Context, tips, held []ID) (Division, error) {
 	d := Division{Own: map[ID]bool{}}
-	if !slices.ContainsFunc(tips, func(id ID) bool { return !slices.Contains(held, id) }) {
+	isHeld := NewIDSet(held).Has
+	if tips = slices.DeleteFunc(slices.Clone(tips), isHeld); len(tips) == 0 {
 		return d, nil
 	}
 	lines, err := s.revList(ctx, idLines("", tips, "")+idLines("^", held, ""), "--boundary")
@@ -98,6 +99,46 @@ func (s *Scratch) Objects(ctx context.Context, r Reach) (objects []Named, missin
 		}
 	}
 	return objects, missing, err
+}
+
+// Introduced lists the commits, and the trees and blobs that each has and its parent has not at the paths that differ.
+// Unlike Objects it reads only those paths. It reports false if a commit has no parent, or several.
+func (s *Scratch) Introduced(ctx context.Context, commits []ID) (objects []Named, ok bool, err error) {
+	c := s.git("diff-tree", "--stdin", "--always", "-r", "-t", "-z", "--raw", "--no-abbrev", "--no-renames", "--no-ext-diff",
+		"--ignore-submodules=none", "--no-show-signature", "--no-notes", "--format=%H %T %P")
+	c.stdin, c.env = strings.NewReader(idLines("", commits, "")), []string{"GIT_FLUSH=0"}
+	out, err := c.output(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	var replaced []ID
+	described := 0
+	for fields := records(out, "\x00"); len(fields) > 0; fields = fields[1:] {
+		switch words := strings.Fields(fields[0]); {
+		case len(words) == 3: // the commit, its tree and its parent
+			ids, err := parseIDs(words)
+			if err != nil {
+				return nil, false, err
+			}
+			objects, described = append(objects, Named{ID: ids[0]}, Named{ID: ids[1]}), described+1
+		case len(words) == 5 && words[0][0] == ':' && len(fields) > 1: // two modes, two objects and a letter; then a path
+			ids, err := parseIDs(words[2:4])
+			if err != nil {
+				return nil, false, err
+			}
+			fields, replaced = fields[1:], append(replaced, ids[0])
+			if words[1] != "000000" && words[1] != "160000" {
+				objects = append(objects, Named{ids[1], fields[0]})
+			}
+		default:
+			return nil, false, nil
+		}
+	}
+	if len(commits) == 1 { // with more, what one commit replaces may be what another brought
+		had := NewIDSet(replaced)
+		objects = slices.DeleteFunc(objects, func(o Named) bool { return had.Has(o.ID) })
+	}
+	return objects, described == len(commits), nil
 }
 
 // Weigh returns the disk space of what r selects.

@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -62,104 +60,23 @@ var ErrBadIndex = errors.New("malformed index")
 
 // ReadIndex reads a worktree's index. A missing one is empty.
 func (r *Repo) ReadIndex() (*Index, error) {
-	f, err := os.Open(filepath.Join(r.GitDir, "index"))
-	if os.IsNotExist(err) {
-		return &Index{Version: 2}, nil
+	path := filepath.Join(r.GitDir, "index")
+	index, link, err := readEntries(r.Format, path)
+	if err != nil || link == nil {
+		return index, err
 	}
-	if err != nil {
-		return nil, err
+	if err := index.unsplit(r, link); err != nil {
+		return nil, fmt.Errorf("read %q: %w", path, err)
 	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, err
-	}
-	data := make([]byte, info.Size())
-	if _, err := io.ReadFull(f, data); err != nil {
-		return nil, err
-	}
-	index, link, err := parseIndex(r.Format, data)
-	if err == nil && link != nil {
-		err = index.unsplit(r, link)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read %q: %w", f.Name(), err)
-	}
-	index.written = info.ModTime().UnixNano()
 	return index, nil
 }
 
-// parseIndex also returns the split-index extension, if there is one.
-func parseIndex(f Format, data []byte) (index *Index, link []byte, err error) {
-	if len(data) < 12+f.Size() || string(data[:4]) != "DIRC" {
-		return nil, nil, ErrBadIndex
+func readEntries(f Format, path string) (index *Index, link []byte, err error) {
+	var entries []IndexEntry
+	if index, link, err = readIndexFile(f, path, func(r *IndexRecord) { entries = append(entries, r.entry()) }); err == nil {
+		index.Entries = entries
 	}
-	index = &Index{Version: binary.BigEndian.Uint32(data[4:])}
-	count := int(binary.BigEndian.Uint32(data[8:]))
-	rest := data[12 : len(data)-f.Size()]
-	if index.Version < 2 || index.Version > 4 || count > len(rest)/statBytes {
-		return nil, nil, ErrBadIndex
-	}
-	index.Entries = make([]IndexEntry, count)
-	previous := ""
-	for i := range index.Entries {
-		if rest = index.Entries[i].parse(f, index.Version, previous, rest); rest == nil {
-			return nil, nil, ErrBadIndex
-		}
-		previous = index.Entries[i].Path
-	}
-	for len(rest) > 0 {
-		if len(rest) < 8 || int(binary.BigEndian.Uint32(rest[4:])) > len(rest)-8 {
-			return nil, nil, ErrBadIndex
-		}
-		name, body := string(rest[:4]), rest[8:8+binary.BigEndian.Uint32(rest[4:])]
-		switch {
-		case name == "REUC":
-			index.Undo = bytes.Clone(body)
-		case name == "link":
-			link = body
-		case name != "sdir" && (name[0] < 'A' || name[0] > 'Z'): // only capitalised extensions are optional
-			return nil, nil, fmt.Errorf("%w: unknown extension %q", ErrBadIndex, name)
-		}
-		rest = rest[8+len(body):]
-	}
-	return index, link, nil
-}
-
-// parse returns what follows the entry, or nil if it is malformed.
-func (e *IndexEntry) parse(f Format, version uint32, previous string, data []byte) []byte {
-	at := statBytes + f.Size() + 2
-	if len(data) < at+2 {
-		return nil
-	}
-	word := func(i int) uint32 { return binary.BigEndian.Uint32(data[4*i:]) }
-	e.Stat = Stat{word(0), word(1), word(2), word(3), word(4), word(5), word(7), word(8), word(9)}
-	e.Mode, e.ID = Mode(word(6)), ID(data[statBytes:at-2])
-	bits, more := binary.BigEndian.Uint16(data[at-2:]), uint16(0)
-	if bits&bitExtended != 0 {
-		more, at = binary.BigEndian.Uint16(data[at:]), at+2
-	}
-	e.Stage = uint8(bits >> 12 & 3)
-	e.Flags = flagIf(bits&bitAssumeValid != 0, AssumeUnchanged) |
-		flagIf(more&bitSkipWorktree != 0, SkipWorktree) | flagIf(more&bitIntentToAdd != 0, IntentToAdd)
-	prefix := ""
-	if version == 4 {
-		strip, n := offsetVarint(data[at:])
-		if n == 0 || strip > len(previous) && previous != "" {
-			return nil
-		}
-		prefix, at = previous[:max(0, len(previous)-strip)], at+n
-	}
-	length := bytes.IndexByte(data[at:], 0)
-	end := at + length + 1
-	if version < 4 {
-		end = (end + 7) &^ 7
-	}
-	if length < 0 || end > len(data) {
-		return nil
-	}
-	e.Path = prefix + string(data[at:at+length])
-	return data[end:]
+	return index, link, err
 }
 
 func flagIf[T Flags | uint16](set bool, flag T) T {

@@ -104,14 +104,26 @@ func (v *Vouched) Lookup(path string, file Seen) (ID, *Pointer) {
 		return "", nil
 	}
 	e := &v.index.Entries[i]
-	// A file as new as the index may have changed again within the same tick.
-	if e.Stage != 0 || e.Flags != 0 || file.Ctime >= v.index.written || !e.Stat.Matches(file) {
+	if !v.index.WrittenAfter(file) || !e.Stat.Matches(file) {
 		return "", nil
 	}
-	if !v.filtered[path] && v.sizes[i] == file.Size {
+	return v.Entry(i, file.Size)
+}
+
+// WrittenAfter reports whether the index is newer than a file. If it is not, the file may have changed again within
+// the tick in which Git read it.
+func (x *Index) WrittenAfter(file Seen) bool { return file.Ctime < x.written }
+
+// Entry is Lookup for a file of this size, which is known to have the status that the index's entry i remembers.
+func (v *Vouched) Entry(i int, size int64) (ID, *Pointer) {
+	e := &v.index.Entries[i]
+	if e.Stage != 0 || e.Flags != 0 {
+		return "", nil
+	}
+	if !v.filtered[e.Path] && v.sizes[i] == size {
 		return e.ID, nil
 	}
-	if pointer, ok := v.pointers[e.ID]; ok && pointer.Size == file.Size && file.Size != v.sizes[i] {
+	if pointer, ok := v.pointers[e.ID]; ok && pointer.Size == size && size != v.sizes[i] {
 		return e.ID, &pointer
 	}
 	return "", nil

@@ -2,7 +2,7 @@ package gitops
 
 import (
 	"encoding/binary"
-	"os"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,13 +17,12 @@ func (x *Index) unsplit(r *Repo, link []byte) error {
 	if strings.Trim(string(id), "\x00") == "" {
 		return nil
 	}
-	data, err := os.ReadFile(filepath.Join(r.GitDir, "sharedindex."+id.String()))
+	shared, _, err := readEntries(r.Format, filepath.Join(r.GitDir, "sharedindex."+id.String()))
 	if err != nil {
 		return err
 	}
-	shared, _, err := parseIndex(r.Format, data)
-	if err != nil {
-		return err
+	if shared.written == 0 {
+		return fmt.Errorf("%w: its shared part is missing", ErrBadIndex)
 	}
 	return x.merge(shared.Entries, link[r.Format.Size():])
 }

@@ -1,6 +1,7 @@
 package gitops
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
@@ -61,13 +62,21 @@ func FuzzIndex(f *testing.F) {
 		must(f, err)
 		f.Add(data)
 	}
+	parse := func(data []byte) (index *Index, link []byte, err error) {
+		var entries []IndexEntry
+		body := bytes.NewReader(data[:max(0, len(data)-SHA1.Size())])
+		if index, link, err = parseIndex(SHA1, body, func(r *IndexRecord) { entries = append(entries, r.entry()) }); err == nil {
+			index.Entries = entries
+		}
+		return index, link, err
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		index, link, err := parseIndex(SHA1, data)
+		index, link, err := parse(data)
 		if err != nil {
 			return
 		}
 		index.UndoIDs(SHA1)
-		again, _, err := parseIndex(SHA1, index.Encode(SHA1))
+		again, _, err := parse(index.Encode(SHA1))
 		must(t, err)
 		for i, e := range index.Entries {
 			if again.Entries[i] != e {

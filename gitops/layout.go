@@ -85,6 +85,11 @@ func Transient(path string) bool {
 		strings.HasPrefix(path, "sharedindex") || strings.HasPrefix(path, "shallow_")
 }
 
+// Reads reports whether Git opens a path in a Git directory just to tell its config, refs or index.
+func Reads(path string) bool {
+	return slices.Contains([]string{"HEAD", "config", "config.worktree", "index", "packed-refs", "shallow", "refs", "reftable", "info"}, firstSegment(path))
+}
+
 func within(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
 // PerWorktree reports whether a path in a common directory belongs to the main worktree alone.

@@ -3,6 +3,7 @@ package gitops
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -43,8 +44,8 @@ type Pack struct {
 }
 
 type packed struct {
-	offset int64
-	crc    uint32
+	offset, length int64
+	crc            uint32
 }
 
 // NewPack returns an empty pack, which must be closed. Its file is made by the first Add.
@@ -127,10 +128,15 @@ func (p *Pack) append(id ID, entry []byte) (err error) {
 		}
 		p.buffer = bufio.NewWriterSize(io.NewOffsetWriter(p.file, packHeaderSize), 64<<10)
 	}
-	p.objects[id] = packed{p.size, crc32.ChecksumIEEE(entry)}
+	p.objects[id] = packed{p.size, int64(len(entry)), crc32.ChecksumIEEE(entry)}
 	p.size += int64(len(entry))
 	_, err = p.buffer.Write(entry)
 	return err
+}
+
+// Retain forgets the objects for which keep is false. The pack can then only go into a bundle.
+func (p *Pack) Retain(keep func(ID) bool) {
+	maps.DeleteFunc(p.objects, func(id ID, _ packed) bool { return !keep(id) })
 }
 
 // copyEntries writes the pack without its header and checksum.
@@ -141,8 +147,17 @@ func (p *Pack) copyEntries(w io.Writer) error {
 	if err := p.buffer.Flush(); err != nil {
 		return err
 	}
-	_, err := io.Copy(w, io.NewSectionReader(p.file, packHeaderSize, p.size-packHeaderSize))
-	return err
+	entries := slices.SortedFunc(maps.Values(p.objects), func(a, b packed) int { return cmp.Compare(a.offset, b.offset) })
+	for len(entries) > 0 {
+		run := entries[0]
+		for entries = entries[1:]; len(entries) > 0 && entries[0].offset == run.offset+run.length; entries = entries[1:] {
+			run.length += entries[0].length
+		}
+		if _, err := io.Copy(w, io.NewSectionReader(p.file, run.offset, run.length)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Install makes the objects part of the scratch repository, as the pack with this name.

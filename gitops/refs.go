@@ -19,23 +19,32 @@ func (r Ref) Tracking() bool {
 
 // Head returns HEAD's commit, which is empty before the first one, and its branch, which is empty when detached.
 func (r *Repo) Head(ctx context.Context) (commit ID, branch string, err error) {
-	out, err := r.git("rev-parse", "HEAD^{commit}", "--symbolic-full-name", "HEAD", "--").output(ctx)
-	if lines := records(out, "\n"); err == nil && len(lines) >= 2 {
-		commit, err = ParseID(lines[0])
-		if lines[1] != "HEAD" {
-			branch = lines[1]
+	commit, _, branch, err = r.HeadAndTree(ctx)
+	return commit, branch, err
+}
+
+// HeadAndTree also returns the commit's tree.
+func (r *Repo) HeadAndTree(ctx context.Context) (commit, tree ID, branch string, err error) {
+	out, err := r.git("rev-parse", "HEAD^{commit}", "HEAD^{tree}", "--symbolic-full-name", "HEAD", "--").output(ctx)
+	if lines := records(out, "\n"); err == nil && len(lines) >= 3 {
+		ids, err := parseIDs(lines[:2])
+		if err != nil {
+			return "", "", "", err
 		}
-		return commit, branch, err
+		if lines[2] != "HEAD" {
+			branch = lines[2]
+		}
+		return ids[0], ids[1], branch, nil
 	}
 	if !Refused(err) {
-		return "", "", err
+		return "", "", "", err
 	}
 	// HEAD is unborn only if it names a branch that does not exist.
 	out, symErr := r.git("symbolic-ref", "HEAD").output(ctx)
 	if symErr != nil || exitCode(r.git("rev-parse", "-q", "--verify", "HEAD").run(ctx)) != 1 {
-		return "", "", err
+		return "", "", "", err
 	}
-	return "", strings.TrimSuffix(out, "\n"), nil
+	return "", "", strings.TrimSuffix(out, "\n"), nil
 }
 
 // Refs returns the refs that this worktree sees, but for symbolic ones.

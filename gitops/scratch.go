@@ -44,7 +44,8 @@ func (s *Scratch) write(name, text string) error {
 	if text == "" {
 		return os.Remove(path)
 	}
-	return os.WriteFile(path, []byte(text), 0o600)
+	// A Git process may be reading it.
+	return errors.Join(os.WriteFile(path+".new", []byte(text), 0o600), os.Rename(path+".new", path))
 }
 
 func (s *Scratch) git(args ...string) command { return command{gitDir: s.Dir, args: args} }
@@ -81,13 +82,24 @@ func (s *Scratch) packPath(name, extension string) string {
 	return filepath.Join(s.Dir, "objects", "pack", "tuck-"+name+extension)
 }
 
-// KeepPacks removes the named packs for which keep is false. Fetched packs have no name, and stay.
+// KeepPacks removes the named packs for which keep is false, and the files of packs that are still being written.
+// Fetched packs have no name, and stay.
 func (s *Scratch) KeepPacks(keep func(name string) bool) error {
+	return s.RemovePacks(func(name string) bool { return !keep(name) }, time.Now().Add(time.Hour))
+}
+
+// RemovePacks removes the named packs that unwanted selects, and the unfinished ones that were last written before a time.
+func (s *Scratch) RemovePacks(unwanted func(name string) bool, before time.Time) error {
 	dir := filepath.Join(s.Dir, "objects", "pack")
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		name, named := strings.CutPrefix(strings.TrimSuffix(entry.Name(), filepath.Ext(entry.Name())), "tuck-")
-		if named && !keep(name) || strings.HasPrefix(name, "tmp_") {
+		remove := named && unwanted(name)
+		if strings.HasPrefix(name, "tmp_") {
+			info, statErr := entry.Info()
+			remove = statErr == nil && info.ModTime().Before(before)
+		}
+		if remove {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}

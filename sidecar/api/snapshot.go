@@ -53,6 +53,8 @@ const (
 	ReasonCredential      Reason = "credential"
 	ReasonExcluded        Reason = "excluded"
 	ReasonSpecial         Reason = "special_file"
+	// ReasonPending is for what is still being uploaded. A later snapshot will hold it.
+	ReasonPending Reason = "pending"
 )
 
 // Skip is one path that a snapshot left out. In reports, a path in the workspace is relative to it, a path in home

@@ -1,232 +1,237 @@
 package capture
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
-	"os"
-	"path/filepath"
-	"runtime"
-	"strings"
+	"slices"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/content"
+	"github.com/tuck/tuck/sidecar/internal/folder"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 )
 
-// racy reports whether a file changed so lately that it could change again without its status moving.
-func racy(seen gitops.Seen) bool {
-	tick := 20 * time.Millisecond
-	if seen.Ctime%int64(time.Second) == 0 { // a file system that keeps whole seconds
-		tick = 2 * time.Second
-	}
-	return time.Since(time.Unix(0, seen.Ctime)) < tick
+// smallEdit is the size under which a tracked file is sent whatever the allowance.
+const smallEdit = 1 << 20
+
+// toRead is a file that a bundle lacks.
+type toRead struct {
+	folder.File
+	bundle *bundle
+	part   *part
 }
 
-// content is an open file or link.
-type content struct {
-	io.Reader
-	size int64
-}
-
-// errStaging marks a failure to write what was read, as opposed to one to read it.
-var errStaging = errors.New("keep a copy in the state directory")
-
-// withContent opens a node, passes it to use, and records the status that it had. It reports false if the node is no
-// longer what the scan saw.
-func (m *Model) withContent(ctx context.Context, n *node, use func(content) error) (same bool, err error) {
-	path := n.path()
-	if n.kind() == unix.S_IFLNK {
-		target, err := os.Readlink(path)
-		if err != nil {
-			return !gone(err) && !errors.Is(err, unix.EINVAL), err
-		}
-		return true, use(content{strings.NewReader(target), int64(len(target))})
-	}
-	f, err := openFile(path)
-	if err != nil {
-		return !gone(err) && !errors.Is(err, unix.ENXIO), err
-	}
-	defer f.Close()
-	var before, after unix.Stat_t
-	if err := unix.Fstat(int(f.Fd()), &before); err != nil || before.Mode&unix.S_IFMT != unix.S_IFREG {
-		return err != nil, err
-	}
-	grown := before.Size > max(m.MaxFile, n.seen.Size)
-	n.set(refreshed, n.is(refreshed) && n.seen == gitops.SeenOf(&before))
-	if n.seen, n.mode = gitops.SeenOf(&before), before.Mode; grown {
-		return false, nil
-	}
-	wasRacy, writer := racy(n.seen), errors.Is(lease(f), unix.EAGAIN)
-	source := content{io.LimitReader(f, before.Size), before.Size}
-	if n.is(liveDatabase) {
-		copied, err := m.openCopy(ctx, path)
-		if err != nil {
-			return true, err
-		}
-		defer copied.Close()
-		if source.size, err = copied.Seek(0, io.SeekEnd); err != nil {
-			return true, err
-		}
-		source.Reader = io.NewSectionReader(copied, 0, source.size)
-	}
-	if err := errors.Join(use(source), unix.Fstat(int(f.Fd()), &after)); err != nil {
-		return true, err
-	}
-	n.set(unsure, wasRacy || writer || gitops.SeenOf(&after) != n.seen)
-	n.set(hasWriter, writer && !n.is(liveDatabase))
-	n.set(suspect, false)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if n.is(liveDatabase) {
-		n.part().copied[n] = source.size
-	}
-	if m.learned[n] = true; writer {
-		m.unsettled[n] = true
-	}
-	return true, nil
-}
-
-// inParallel calls do for each node, and gives each goroutine a buffer of its own.
-func inParallel(ctx context.Context, nodes []*node, do func(*node, *bytes.Buffer) error) error {
-	const mostReaders = 4
-	group, ctx := errgroup.WithContext(ctx)
-	var next atomic.Int64
-	for range min(len(nodes), runtime.GOMAXPROCS(0), mostReaders) {
-		group.Go(func() error {
-			var buffer bytes.Buffer
-			for i := next.Add(1) - 1; i < int64(len(nodes)); i = next.Add(1) - 1 {
-				if err := errors.Join(context.Cause(ctx), do(nodes[i], &buffer)); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	return group.Wait()
-}
-
-// confirm hashes tracked files to see whether they are as the index has them. That costs no room in the budget.
-func (m *Model) confirm(ctx context.Context, p *part, nodes []*node) error {
-	if len(nodes) == 0 {
-		return nil
-	}
-	format, usesLFS := p.git.repo.Format, exists(filepath.Join(p.git.repo.CommonDir, gitops.LFSObjects))
-	advance := progress.Step(ctx, api.Progress{Step: "compare with the index", Total: int64(len(nodes))})
-	return inParallel(ctx, nodes, func(n *node, buffer *bytes.Buffer) error {
-		defer advance(1)
-		want := p.git.index.Find(n.rel()).ID
-		// A failure is left for the capture's own read to meet.
-		_, _ = m.withContent(ctx, n, func(c content) error {
-			blob, whole := format.Hasher(gitops.Blob, c.size), sha256.New()
-			w := io.Writer(blob)
-			if usesLFS {
-				w = io.MultiWriter(blob, whole)
-			}
-			buffer.Grow(64 << 10)
-			if _, err := io.CopyBuffer(w, interruptible{ctx, c}, buffer.AvailableBuffer()[:64<<10]); err != nil {
-				return err
-			}
-			pointer := gitops.Pointer{OID: hex.EncodeToString(whole.Sum(nil)), Size: c.size}
-			switch {
-			case gitops.ID(blob.Sum(nil)) == want:
-			case usesLFS && format.Sum(gitops.Blob, pointer.Encode()) == want && pointer.In(p.git.repo.CommonDir):
-				n.set(inLFS, true)
-				m.mu.Lock()
-				defer m.mu.Unlock()
-				p.pointers[n] = pointer
-			default:
-				n.set(compared, true)
-				return nil
-			}
-			n.id = want
-			n.set(indexed, true)
-			return nil
-		})
-		return ctx.Err()
-	})
-}
-
-// interruptible ends a long read when its context does.
-type interruptible struct {
-	ctx    context.Context //nolint:containedctx // it lives for one read
-	reader io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	if err := context.Cause(r.ctx); err != nil {
-		return 0, err
-	}
-	return r.reader.Read(p)
-}
-
-// ingest reads files, and stages the content that the store lacks. It returns the files that changed beyond
-// recognition since the scan.
-func (c *Capture) ingest(ctx context.Context, nodes []*node) (raced []*node, err error) {
-	if len(nodes) == 0 {
-		return nil, nil
-	}
-	var total int64
-	for _, n := range nodes {
-		total += n.seen.Size
-	}
-	m := c.model
-	advance := progress.Step(ctx, api.Progress{Step: "read changes", Total: total, Bytes: true})
-	err = inParallel(ctx, nodes, func(n *node, buffer *bytes.Buffer) error {
-		u := c.uploads[n.part().repository]
-		n.id = ""
-		n.set(chunked|inLFS|indexed, false)
-		defer n.changed()
-		same, err := m.withContent(ctx, n, func(source content) error {
-			if source.size >= chunkAbove {
-				return u.stageChunks(n, interruptible{ctx, source}, buffer, advance)
-			}
-			defer advance(source.size)
-			return u.stageFile(n, source, buffer)
-		})
-		if err != nil || !same {
-			n.id = ""
-		}
-		switch {
-		case errors.Is(err, errStaging) || ctx.Err() != nil || errors.Is(err, unix.ENOSPC) || journal.Full(err):
+// readAll reads the changed files, and then those whose content the store turns out to lack.
+func (c *Capturer) readAll(ctx context.Context, d *draft) error {
+	r := reading{draft: d, journal: c.options.Journal}
+	r.left.Store(d.req.Allowance)
+	for {
+		files, err := c.next(ctx, d)
+		if err != nil || len(files) == 0 {
 			return err
-		case !same:
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			raced = append(raced, n)
-		case err != nil:
-			m.cannotRead(n)
-		case n.is(tracked):
-			n.set(indexed, n.part().git.index.Find(n.rel()).ID == n.id)
 		}
-		return nil
-	})
-	return raced, err
+		if err := r.order(ctx, files); err != nil {
+			return err
+		}
+		if err := c.read(ctx, &r, files); err != nil {
+			return err
+		}
+		// A file that has gone may have moved, so the capture looks again. In the end it goes on without the file, whose
+		// mark is still to come.
+		const mostRaces = 2
+		if c.races < mostRaces && slices.ContainsFunc(files, func(f toRead) bool { return f.Left == folder.Vanished }) {
+			c.races++
+			return ErrAgain
+		}
+	}
 }
 
-func (u *upload) stageFile(n *node, source content, buffer *bytes.Buffer) error {
-	buffer.Reset()
-	buffer.Grow(int(source.size) + bytes.MinRead)
-	if _, err := buffer.ReadFrom(source); err != nil {
+// next returns the files to read next. A database comes before its companions, which its copy may stand for.
+func (c *Capturer) next(ctx context.Context, d *draft) (files []toRead, err error) {
+	for _, b := range d.bundles {
+		for i := range b.parts {
+			for _, file := range b.parts[i].folder.Select(folder.Unread) {
+				files = append(files, toRead{file, b, &b.parts[i]})
+			}
+		}
+	}
+	if mains := slices.DeleteFunc(slices.Clone(files), func(f toRead) bool { return f.Companion() }); len(mains) > 0 {
+		return mains, nil
+	}
+	if len(files) > 0 {
+		return files, nil
+	}
+	for _, b := range d.bundles {
+		for i := range b.parts {
+			lacking, err := c.lacking(ctx, d, b, &b.parts[i])
+			if err != nil {
+				return nil, b.failed(err)
+			}
+			for _, file := range lacking {
+				files = append(files, toRead{file, b, &b.parts[i]})
+			}
+		}
+	}
+	return files, nil
+}
+
+// reading is the reads for one draft.
+type reading struct {
+	*draft
+	// left is what is left of the allowance. Overruns counts the files that were read in vain.
+	left, overruns atomic.Int64
+	journal        *journal.Journal
+}
+
+// order puts the most precious files first, if not all of them are sure to be sent.
+func (r *reading) order(ctx context.Context, files []toRead) error {
+	var total int64
+	byPart := map[*part][]int{}
+	for i := range files {
+		total, byPart[files[i].part] = total+files[i].Cost(), append(byPart[files[i].part], i)
+	}
+	if total <= r.left.Load() {
+		return nil
+	}
+	for p, positions := range byPart {
+		ranked, err := p.rank(ctx, folder.Unranked)
+		if err != nil {
+			return files[positions[0]].bundle.failed(err)
+		}
+		*p = ranked
+		for _, i := range positions {
+			files[i].File = p.folder.Current(files[i].File)
+		}
+	}
+	slices.SortStableFunc(files, func(a, b toRead) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.Cost(), b.Cost())) })
+	return nil
+}
+
+// read reads files, stages the content that the store lacks, and gives the parts the outcome.
+func (c *Capturer) read(ctx context.Context, r *reading, files []toRead) error {
+	var total int64
+	for i := range files {
+		total += files[i].Entry.Size
+	}
+	advance := progress.Step(ctx, api.Progress{Step: "read changes", Total: total, Bytes: true})
+	err := c.inParallel(ctx, len(files), func(i int, reader *content.Reader) error {
+		defer advance(files[i].Entry.Size)
+		return r.readFile(ctx, reader, &files[i])
+	})
+	if err != nil {
 		return err
 	}
-	data := buffer.Bytes()
-	if n.kind() == unix.S_IFREG {
-		data = scrub(n, data)
-		n.scrubbed = !bytes.Equal(data, buffer.Bytes())
+	byPart := map[*part][]folder.File{}
+	for _, f := range files {
+		byPart[f.part] = append(byPart[f.part], f.File)
 	}
-	id, weight, err := u.stage(n.path(), gitops.Blob, data)
-	if n.id = id; weight > 0 {
-		n.weight = weight
+	for p, changed := range byPart {
+		p.folder = p.folder.With(changed)
 	}
-	return err
+	return nil
+}
+
+var errAllowance = errors.New("the allowance is used up")
+
+func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRead) error {
+	b, cargo := f.bundle, r.cargo(&f.File)
+	carried, wasCarried := r.carried(&f.File)
+	current := wasCarried && carried.ID != "" && carried.Status == cargo.Status && carried.Touches == cargo.Touches
+	earlier := b.recent.get(b.recentKey(gitops.Blob, cargo.Path))
+	// With its last version at hand, a file that Git has staged is quicker to send from here.
+	if f.Hashed && (b.stock.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
+		f.Hashed = false
+		return nil
+	}
+	var read content.Content
+	var err error
+	switch {
+	case current && carried.HeldBy(b.has):
+		read = carried.Content
+	case !r.worthTrying(f, wasCarried && !current):
+		err = errAllowance
+	default:
+		read, err = r.stage(ctx, reader, f, cargo.Source, earlier)
+	}
+	switch {
+	case errors.Is(err, errAllowance):
+		f.Left = folder.Pending
+	case errors.Is(err, content.ErrGone):
+		f.Left = folder.Vanished
+	case errors.Is(err, content.ErrUnreadable):
+		f.Left = folder.Unreadable
+	case err != nil:
+		return err
+	default:
+		read.Weight = cmp.Or(read.Weight, carried.Weight, f.Weight)
+		f.Content, f.Hashed, f.Recorded, f.Compared = read, false, false, true
+		f.Free = (f.Head == nil || f.Head.ID != f.ID) && b.git.Holds(f.ID)
+	}
+	return nil
+}
+
+// counted reports whether a file takes from the allowance.
+func counted(f *folder.File) bool { return f.Index == nil || f.Entry.Size >= smallEdit }
+
+// worthTrying reports whether a file may fit in what is left of the allowance. A large one may, if most of it could be
+// in the store already.
+func (r *reading) worthTrying(f *toRead, partlyCarried bool) bool {
+	const compression, mostOverruns = 4, 8
+	left := r.left.Load()
+	if !counted(&f.File) || f.Cost() <= left {
+		return true
+	}
+	return r.overruns.Load() < mostOverruns && (f.Cost()/compression <= left || f.Weight > 0 || f.Head != nil || partlyCarried)
+}
+
+// stage reads one file into its bundle, unless it takes more than is left of the allowance.
+func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, source content.Source, earlier recentVersion) (content.Content, error) {
+	b := f.bundle
+	if earlier.id == "" && f.Entry.Size >= smallEdit && f.Entry.Size < content.ChunkAbove {
+		earlier = r.earlierVersion(ctx, f)
+	}
+	var taken int64
+	read, err := reader.Read(ctx, b.scratch.Format, source, func(id gitops.ID, data []byte, chunk bool) (weight int64, err error) {
+		var cost int64
+		if chunk {
+			weight, err = b.stageChunk(id, data)
+			cost = weight
+		} else {
+			weight, cost, err = b.stage(source.Path, id, gitops.Blob, data, earlier)
+		}
+		taken += cost
+		if err == nil && cost > 0 && counted(&f.File) && r.left.Add(-cost) < 0 {
+			r.left.Add(taken)
+			r.overruns.Add(1)
+			err = errAllowance
+		}
+		return weight, err
+	})
+	return read, err
+}
+
+// earlierVersion returns the last saved version of a file, or HEAD's, if the scratch repository has it. Only with that
+// can it be known how little a larger file adds.
+func (r *reading) earlierVersion(ctx context.Context, f *toRead) (v recentVersion) {
+	row, _ := r.journal.File(f.Path()) // without it, there is only HEAD's version
+	v.id, v.weight = gitops.ID(row.Object), row.Weight
+	if !f.bundle.stock.inChain(v.id) {
+		if f.Head == nil {
+			return recentVersion{}
+		}
+		v.id, v.weight = f.Head.ID, 0
+	}
+	objects, err := f.bundle.scratch.Reader(ctx)
+	if err != nil {
+		return recentVersion{}
+	}
+	defer objects.Close()
+	if v.data, err = objects.Read(v.id, gitops.Blob, content.ChunkAbove); err != nil {
+		return recentVersion{}
+	}
+	return v
 }

@@ -1,9 +1,7 @@
 package capture
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -12,106 +10,90 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/folder"
+	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// listedBytes bounds the JSON of a report's entries, and leaves room for indenting it within 32 KiB.
-const listedBytes = 16 << 10
-
-// report says what was left out, and what that makes of the snapshot.
-func (c *Capture) report(ctx context.Context) error {
-	m := c.model
-	for _, p := range c.parts {
-		nodes, at := p.leftOut(), m.location(p)
-		if err := p.findIgnored(ctx, nodes); err != nil {
-			return p.repository.failed(err)
-		}
-		for _, n := range nodes {
-			rel, _ := beneath(n.path(), p.path)
-			s := api.Skip{Path: m.name(at, rel), Reason: reasons[n.skip], Tier: m.tier(n), Stale: p.kept[n].id != ""}
-			if n.dir != nil {
-				s.Rebuild = n.dir.rebuild
-			} else if !n.skip.never() { // otherwise a growing log that is excluded would make snapshot after snapshot
-				s.Bytes = n.seen.Size
+// describe says what a draft holds, what it leaves out, and what that makes of the snapshot.
+func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) error {
+	var skips []api.Skip
+	var reports []folder.Report
+	content := snapshot.Content{Roots: c.disk.Roots(), Repositories: d.records}
+	capture.parts = Stored{}
+	for _, b := range d.bundles {
+		skips, capture.Warnings = append(skips, b.skips...), append(capture.Warnings, b.warnings...)
+		for _, p := range b.parts {
+			reports, capture.parts[p.Path] = append(reports, p.folder.Report()), p.folder
+			capture.Unversioned = capture.Unversioned || p.folder.Has(folder.Versionless)
+			content.Files += p.differing()
+			if p.Top.Dir.Unreadable {
+				skips = append(skips, api.Skip{Path: p.Name(""), Reason: api.ReasonUnreadable, Tier: p.Top.Dir.Class.Rank(p.Path).Tier()})
 			}
-			c.skips = append(c.skips, s)
-		}
-		if p.kind != snapshot.Worktree && len(p.git.worktrees) == 0 {
-			c.checkOutside(ctx, p.git)
-		}
-	}
-	for _, dir := range slices.Sorted(maps.Keys(m.unusable)) {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("the repository %q is saved as plain files: %s", dir, m.unusable[dir]))
-		if m.reachesOutside(dir) {
-			c.skips = append(c.skips, api.Skip{Path: api.Path(dir), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+			if worktree := outsideWork(ctx, c.disk, b.share, p); worktree != "" {
+				skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+			}
 		}
 	}
-	c.Content.Skipped, c.Content.Itemized = summarize(c.skips), len(c.skips) > 0
-	c.Content.RecoveryPoint = !slices.ContainsFunc(c.skips, func(s api.Skip) bool { return s.Tier == api.TierRepository })
-	c.Content.Complete = c.Content.RecoveryPoint && !slices.ContainsFunc(c.skips, func(s api.Skip) bool { return s.Tier == api.TierAgent })
+	unusable := c.disk.Unusable()
+	for _, dir := range slices.Sorted(maps.Keys(unusable)) {
+		capture.Warnings = append(capture.Warnings, fmt.Sprintf("the repository %q is saved as plain files: %s", dir, unusable[dir]))
+		if reachesOutside(c.disk, dir) {
+			skips = append(skips, api.Skip{Path: api.Path(dir), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+		}
+	}
+	report := folder.Merge(skips, reports...)
+	content.Skipped = report.Skipped()
+	content.Itemized = content.Skipped.Count > 0
+	content.RecoveryPoint = !report.Lacks(api.TierRepository)
+	content.Complete = content.RecoveryPoint && !report.Lacks(api.TierAgent)
+	capture.Content = content
 	return context.Cause(ctx)
 }
 
+// differing counts the paths in a worktree that are not as in HEAD.
+func (p *part) differing() int {
+	switch {
+	case p.GitDir != "":
+		return p.folder.Differing + max(0, p.checkout.Base.Files-p.folder.InHead)
+	case p.Kind == snapshot.Worktree:
+		return p.folder.Differing
+	}
+	return 0
+}
+
 // reachesOutside reports whether a Git directory that is saved as plain files has objects or worktrees that are not.
-func (m *Model) reachesOutside(gitDir string) bool {
+func reachesOutside(disk layout.Disk, gitDir string) bool {
 	linked, _ := os.ReadDir(filepath.Join(gitDir, "worktrees"))
-	return m.lookup(gitDir) == nil || exists(filepath.Join(gitDir, "objects/info/alternates")) ||
+	return disk.Lookup(gitDir) == nil || disk.Lookup(filepath.Join(gitDir, "objects/info/alternates")) != nil ||
 		slices.ContainsFunc(linked, func(entry os.DirEntry) bool {
 			worktree, found := gitops.LinkedWorktree(filepath.Join(gitDir, "worktrees", entry.Name()))
-			return found && m.lookup(worktree) == nil
+			return found && disk.Lookup(worktree) == nil
 		})
 }
 
-// checkOutside reports a worktree that is outside the roots or left out of them, if it has uncommitted work or cannot be shown not to.
-func (c *Capture) checkOutside(ctx context.Context, checkout *checkout) {
-	gitDir := checkout.dir.path
-	worktree, found := gitops.LinkedWorktree(gitDir)
+// outsideWork returns a Git directory's worktree, if that is not saved, and has uncommitted work or cannot be shown not to.
+func outsideWork(ctx context.Context, disk layout.Disk, s *share, p part) string {
+	if p.Kind == snapshot.Worktree || slices.ContainsFunc(s.parts, func(other part) bool { return other.GitDir == p.Path }) {
+		return ""
+	}
+	worktree, found := gitops.LinkedWorktree(p.Path)
 	if !found {
-		worktree = filepath.Dir(gitDir)
+		worktree = filepath.Dir(p.Path)
 	}
-	if actual, ok := gitops.GitDirOf(worktree); !ok || actual != gitDir || checkout.repo.Bare() {
-		return
+	if actual, ok := gitops.GitDirOf(worktree); !ok || actual != p.Path || p.checkout.Repo.Bare() {
+		return ""
 	}
-	repo := *checkout.repo
+	repo := *p.checkout.Repo
 	repo.WorkTree = worktree
 	paths, err := repo.Uncommitted(ctx, true)
 	// A root that lies inside that worktree shows as untracked there.
 	paths = slices.DeleteFunc(paths, func(path string) bool {
-		r := c.model.rootOf(filepath.Join(worktree, path))
-		return r != nil && len(r.path) > len(worktree)
+		root, _ := disk.RootOf(filepath.Join(worktree, path))
+		return len(root.Path) > len(worktree)
 	})
-	if err != nil || len(paths) > 0 || len(repo.HiddenEdits(checkout.index)) > 0 {
-		c.skips = append(c.skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+	if err != nil || len(paths) > 0 || len(repo.HiddenEdits(p.checkout.Flagged())) > 0 {
+		return worktree
 	}
-}
-
-func summarize(skips []api.Skip) api.Skipped {
-	// Caches come before other paths that are never saved, since they have to be rebuilt.
-	rank := func(s api.Skip) int {
-		if s.Tier == api.TierNever && s.Rebuild == "" {
-			return len(tierOrder)
-		}
-		return slices.Index(tierOrder, s.Tier)
-	}
-	slices.SortFunc(skips, func(a, b api.Skip) int {
-		return cmp.Or(rank(a)-rank(b), cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Path, b.Path))
-	})
-	report := api.Skipped{Count: len(skips), Totals: []api.SkipTotal{}, Entries: []api.Skip{}}
-	room := listedBytes
-	for _, s := range skips {
-		i := slices.IndexFunc(report.Totals, func(t api.SkipTotal) bool { return t.Reason == s.Reason && t.Tier == s.Tier })
-		if i < 0 {
-			i, report.Totals = len(report.Totals), append(report.Totals, api.SkipTotal{Reason: s.Reason, Tier: s.Tier})
-		}
-		report.Totals[i].Count++
-		report.Totals[i].Bytes += s.Bytes
-		report.Bytes += s.Bytes
-		if room > 0 {
-			encoded, _ := json.Marshal(s)
-			if room -= len(encoded) + 1; room > 0 {
-				report.Entries = append(report.Entries, s)
-			}
-		}
-	}
-	return report
+	return ""
 }

@@ -116,8 +116,12 @@ func (c *Checkpoints) save(ctx context.Context, o session.SaveOptions) (api.Save
 // Capture reads the present state for a snapshot with labels, and returns once the disk may change. Publish stores it.
 func (c *Checkpoints) Capture(ctx context.Context, labels ...session.Label) (publish func(context.Context) (api.Saved, error), err error) {
 	follow := c.policy.Expect()
-	saved, err := c.saver.Save(ctx, session.SaveOptions{Checkpoint: true, Labels: labels})
+	store, err := c.saver.Capture(ctx, session.SaveOptions{Checkpoint: true, Labels: labels})
 	return func(ctx context.Context) (api.Saved, error) {
+		saved, err := store(ctx)
+		if err != nil {
+			return api.Saved{}, err
+		}
 		if err := follow(ctx, saved); err != nil && saved.Complete {
 			saved.Warnings = append(saved.Warnings, "the snapshot was stored, but did not verify: "+err.Error())
 		}
@@ -132,8 +136,8 @@ func (c *Checkpoints) Capture(ctx context.Context, labels ...session.Label) (pub
 func (c *Checkpoints) Last(ctx context.Context) (api.Saved, error) {
 	defer c.policy.Conclude(ctx)
 	follow := c.policy.Expect()
-	first, firstErr := c.saver.Save(ctx, session.SaveOptions{Checkpoint: true})
-	saved, err := c.saver.Save(ctx, session.SaveOptions{Final: true})
+	first, firstErr := c.saver.Save(ctx, session.SaveOptions{Checkpoint: true, Last: true})
+	saved, err := c.saver.Save(ctx, session.SaveOptions{Final: true, Last: true})
 	switch {
 	case err != nil && firstErr != nil:
 		if ctx.Err() == nil && err.Error() != firstErr.Error() {

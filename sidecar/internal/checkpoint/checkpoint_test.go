@@ -37,6 +37,11 @@ func (d *busyDisk) Save(_ context.Context, o session.SaveOptions) (saved session
 	return saved, err
 }
 
+func (d *busyDisk) Capture(ctx context.Context, o session.SaveOptions) (func(context.Context) (session.Saved, error), error) {
+	saved, err := d.Save(ctx, o)
+	return func(context.Context) (session.Saved, error) { return saved, nil }, err
+}
+
 func (*busyDisk) Pulse() <-chan struct{}        { return nil }
 func (*busyDisk) Wants() (checkpoint, now bool) { return true, false }
 func (d *busyDisk) Conclude(context.Context)    { d.concluded = true }

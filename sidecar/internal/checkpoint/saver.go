@@ -13,6 +13,7 @@ import (
 // store is what a Saver needs of a session.
 type store interface {
 	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
+	Capture(ctx context.Context, o session.SaveOptions) (publish func(context.Context) (session.Saved, error), err error)
 }
 
 // Saver is the one door to a session's saves: it logs each, and remembers how the last one went. It never tries again.
@@ -37,6 +38,24 @@ func NewSaver(s store, log *slog.Logger, observe func(saved api.Saved, took time
 func (s *Saver) Save(ctx context.Context, o session.SaveOptions) (session.Saved, error) {
 	started := time.Now()
 	saved, err := s.store.Save(ctx, o)
+	return s.note(ctx, started, saved, err)
+}
+
+// Capture is Save in two steps, of which the first does not wait for the store.
+func (s *Saver) Capture(ctx context.Context, o session.SaveOptions) (publish func(context.Context) (session.Saved, error), err error) {
+	started := time.Now()
+	store, err := s.store.Capture(ctx, o)
+	if err != nil {
+		_, err = s.note(ctx, started, session.Saved{}, err)
+		return nil, err
+	}
+	return func(ctx context.Context) (session.Saved, error) {
+		saved, err := store(ctx)
+		return s.note(ctx, started, saved, err)
+	}, nil
+}
+
+func (s *Saver) note(ctx context.Context, started time.Time, saved session.Saved, err error) (session.Saved, error) {
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return saved, err

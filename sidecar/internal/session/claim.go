@@ -2,12 +2,10 @@ package session
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
-	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // claim is this VM's title to the session. It is written before each change to the head.
@@ -102,46 +100,4 @@ func (s *Session) refreshOwn(ctx context.Context) error {
 		return api.Errorf(api.CodeFenced, "this VM does not own session %q: another has saved or restored it", s.options.Name).WithHint(adoptHint)
 	}
 	return nil
-}
-
-// Release says that the VM may sleep on a snapshot.
-type Release struct {
-	Snapshot string
-	Fallback bool
-	// Unsaved means that changes are known to be missing from the snapshot.
-	Unsaved bool
-}
-
-// SetRelease records a release, or with nil withdraws it: here first, even if ctx has ended, and then in the store.
-// If the store fails, the next save writes it.
-func (s *Session) SetRelease(ctx context.Context, release *Release) error {
-	_, err := withTurn(context.WithoutCancel(ctx), s, func() (none struct{}, err error) {
-		c := s.claim
-		if c.Release, c.Work = nil, ""; release != nil {
-			c.Release = &snapshot.Release{Snapshot: release.Snapshot, Origin: release.Snapshot, Fallback: release.Fallback, Unsaved: release.Unsaved}
-			c.Work = s.works[release.Snapshot]
-		}
-		if err := s.setClaim(c); err != nil {
-			return none, err
-		}
-		s.last.checked = false
-		if err = s.writeClaim(ctx); err != nil {
-			s.tracker.expectSave()
-		}
-		return none, err
-	})
-	return err
-}
-
-// writeClaim makes the main line's head say what the claim does.
-func (s *Session) writeClaim(ctx context.Context) (err error) {
-	for range tries {
-		if err := s.refreshOwn(ctx); err != nil || s.claim.current(s.main) || len(s.main.Head.Snapshots) == 0 {
-			return err
-		}
-		if err = s.main.Swap(ctx, s.claim.head(s.main)); !errors.Is(err, store.ErrConflict) {
-			break
-		}
-	}
-	return err
 }

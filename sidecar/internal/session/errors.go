@@ -2,12 +2,12 @@ package session
 
 import (
 	"errors"
-	"io/fs"
 	"syscall"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/capture"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -23,15 +23,16 @@ func explain(err error) error {
 		return api.Errorf(api.CodeDiskFull, "the disk is full: %w", err).WithHint("free some space, and try again")
 	case fromGit || errors.Is(err, gitops.ErrMissing):
 		return api.Errorf(api.CodeGit, "%w", err).WithHint("run `tuck doctor`, and `git fsck` in the workspace")
+	case errors.Is(err, capture.ErrAgain):
+		return api.Errorf(api.CodeGit, "%w", err).WithHint("try again when the Git commands in the workspace have ended")
 	case errors.Is(err, store.ErrConflict):
 		return api.Errorf(api.CodeStoreUnavailable, "%w", err).WithHint("something else keeps writing to this session; try again")
 	}
 	return err
 }
 
-// passing reports whether a save that failed in this way should simply start again: the head was rewritten, Git
-// pruned an object, or the state directory was deleted.
-func passing(err error) bool {
-	return api.CodeOf(err) == api.CodeFailed && !errors.Is(err, syscall.ENOSPC) &&
-		(errors.Is(err, store.ErrConflict) || errors.Is(err, store.ErrNotFound) || gitops.Refused(err) || errors.Is(err, fs.ErrNotExist))
+// fromStore reports whether it was the store that failed, and not what was asked of it.
+func fromStore(err error) bool {
+	code := api.CodeOf(err)
+	return code == api.CodeStoreUnavailable || code == api.CodeStoreStalled || code == api.CodeStoreDenied
 }

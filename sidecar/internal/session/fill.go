@@ -144,7 +144,7 @@ func (f *filler) restore(ctx context.Context, session string, source mirror.Sour
 	}
 	if f.live {
 		options.Begin = func(context.Context, []restore.Gap) error {
-			giveUp, err := f.take(ctx)
+			giveUp, err := f.holdStill(ctx)
 			if err == nil {
 				release = giveUp
 				detach()
@@ -152,7 +152,7 @@ func (f *filler) restore(ctx context.Context, session string, source mirror.Sour
 			return err
 		}
 		options.Done = func(result restore.Result) error {
-			f.tracker.expectSave()
+			f.tracker.ExpectSave()
 			return f.setPins(f.pins.closing([]pin{{session, source.ID, result.Restored}}))
 		}
 	}

@@ -80,7 +80,7 @@ func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.H
 	next = head.Relabelled(book.Waiting, s.options.Turns)
 	newest := next.Snapshots[0]
 	next.Snapshots = next.Snapshots[1:]
-	return next.With(newest, s.options.Keep), func() []string {
+	return next.With(newest, s.keep()), func() []string {
 		if len(book.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}

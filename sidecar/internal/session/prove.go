@@ -43,11 +43,12 @@ func (s *Session) Verify(ctx context.Context, id string) (api.Verified, error) {
 		}
 		remoteChanged := code == api.CodeHistoryUnavailable || code == api.CodeRemoteUnreachable
 		if m := s.last.manifest; m != nil && m.ID == id && (remoteChanged || snapshot.Damage(err)) {
-			s.askAfresh = true
 			if !remoteChanged {
 				s.forgetChain()
 			}
-			s.tracker.expectSave()
+			// If ctx ends first, the next verification fails in the same way.
+			_ = s.atDisk(ctx, func() error { s.capturer.DoubtRemotes(); return nil })
+			s.tracker.ExpectSave()
 		}
 		return verified, err
 	})
@@ -79,10 +80,7 @@ func (s *Session) lost(ctx context.Context, id string) ([]api.Path, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.catchUp(ctx); err != nil {
-		return nil, err
-	}
-	present, err := s.model.Inventory(ctx, s.catchUp)
+	present, err := askDisk(ctx, s, s.capturer.Inventory)
 	if err != nil {
 		return nil, err
 	}

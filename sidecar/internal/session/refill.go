@@ -15,6 +15,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
 // refillStage, in the state directory, is the stage of a refill.
@@ -82,7 +83,7 @@ func (o Options) signOf(root snapshot.Root, files map[string]journal.File) sign 
 	roots, rules := o.roots(), o.locateRules().In(string(root.Path))
 	for path, file := range files {
 		rel, inside := strings.CutPrefix(path, string(root.Path)+"/")
-		if !inside || slices.ContainsFunc(roots, func(r snapshot.Root) bool { return len(r.Path) > len(root.Path) && within(path, string(r.Path)) }) {
+		if !inside || slices.ContainsFunc(roots, func(r snapshot.Root) bool { return len(r.Path) > len(root.Path) && tree.Within(path, string(r.Path)) }) {
 			continue
 		}
 		known++

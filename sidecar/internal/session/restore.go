@@ -158,7 +158,8 @@ func (r *restoration) choose(ctx context.Context) error {
 // catchUpWith chooses again if a failure came from the old VM saving meanwhile, and reports whether to try again. It
 // fences that VM first, or a slow restore might never catch up.
 func (r *restoration) catchUpWith(ctx context.Context, failure error) bool {
-	for ; failure != nil && r.moves < tries; r.moves++ {
+	const mostMoves = 5
+	for ; failure != nil && r.moves < mostMoves; r.moves++ {
 		if !errors.Is(failure, errMoved) {
 			// A snapshot that the old VM has just pruned is not damaged.
 			if !snapshot.Damage(failure) || r.catalog == nil || r.catalog.lines[0].Refresh(ctx) != nil || !r.overtaken() {
@@ -285,7 +286,7 @@ func (c *catalog) describeRestore(source mirror.Source) Restored {
 // takeOver fences the session's last writer, and pins what will be missing. If the store refuses the write, the first
 // save tries again.
 func (r *restoration) takeOver(ctx context.Context, pins []pin) error {
-	const races = 4 * tries // the old VM may be saving as fast as it can
+	const races = tries // the old VM may be saving as fast as it can
 	for range races {
 		head := pinBook{Open: pins}.applied(r.options.Name, r.main.Head, false)
 		r.next.From, r.next.Known, head.Writer = head.Writer, []string{head.Newest()}, r.next.Writer

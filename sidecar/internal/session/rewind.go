@@ -135,8 +135,7 @@ type front interface {
 }
 
 func (s *Session) openAsAgent(dir string) (*os.Root, error) {
-	_, source := s.tracker.watchers()
-	if f, ok := source.(front); ok && dir == s.options.Workspace {
+	if f, ok := s.tracker.Source().(front); ok && dir == s.options.Workspace {
 		return f.OpenFront()
 	}
 	return os.OpenRoot(dir)

@@ -1,32 +1,30 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
-	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/capture"
-	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/progress"
-	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/upstream"
 )
-
-// tries bounds how often a step starts again after losing a race.
-const tries = 5
 
 // SaveOptions says what kind of save to make.
 type SaveOptions struct {
 	// Adopt takes the session from whoever owns it.
 	Adopt bool
-	// Checkpoint makes no request to the store if nothing has changed.
+	// Checkpoint makes no request to the store if nothing has changed. Without labels, it also leaves a long upload
+	// running, and returns the interim snapshot.
 	Checkpoint bool
-	// Final audits the disk and asks the remotes afresh.
+	// Final audits the disk and, unless it is the last save, asks the remotes afresh.
 	Final bool
+	// Last means that the VM is going down at the context's deadline. What has not been uploaded by then stays pending.
+	Last bool
 	// Labels go on the snapshot that holds the present state, whether or not it is new.
 	Labels []Label
 }
@@ -38,194 +36,218 @@ type Saved struct {
 	Work string
 }
 
+// A save goes in rounds. Each stores a snapshot with the commits, the edits and an allowance of other content. If that
+// leaves something pending, the snapshot is an interim one, and the most precious of the rest is carried up in pieces
+// for the next round to name.
+const (
+	firstAllowance = 2 << 20
+	laterAllowance = 8 << 20
+	// lastRound sends all that is left in one payload, so that a save ends however fast the files grow.
+	lastRound = 8
+	// checkpointWait is how long a checkpoint waits for pieces. They go on without it.
+	checkpointWait = 5 * time.Second
+)
+
+// saving is one save under way.
+type saving struct {
+	SaveOptions
+	started time.Time
+	// allowance is for the next capture. Closing means that no load is to follow that.
+	allowance int64
+	closing   bool
+	// looked means that the disk need not be swept again. The other two steps are made once.
+	looked, pardoned, audited bool
+	missed                    int
+	// interim is the snapshot that an earlier round stored.
+	interim string
+	// lasting means that its draft is kept when the store fails, since no later capture could stand in for it.
+	lasting bool
+}
+
 // Save stores the present state. A partial snapshot is no error, nor is one on a side line.
 func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
-	return withTurn(ctx, s, func() (saved Saved, err error) {
-		var missed int
-		for try := 1; try <= tries; try++ {
-			if err = errors.Join(s.mendDirectory(), s.catchUp(ctx)); err == nil && o.Final && try == 1 {
-				missed, err = s.audit(ctx)
-			}
-			if err == nil {
-				saved, err = s.save(ctx, o)
-			}
-			if !passing(err) {
-				break
-			}
-		}
-		if err != nil {
-			s.last.checked = false
-			s.tracker.expectSave()
-			return Saved{}, err
-		}
-		saved.Scan, saved.Missed = s.acknowledge(), missed
-		saved.Warnings, s.notices, s.askAfresh = append(s.notices, saved.Warnings...), nil, false
-		if saved.Side {
-			saved.Warnings = append(saved.Warnings, fmt.Sprintf("this VM does not own session %q, so its work was kept as a side snapshot; %s", s.options.Name, adoptHint))
-		}
-		s.noteSaved(saved)
-		return saved, nil
-	})
+	run := &saving{SaveOptions: o, started: time.Now(), allowance: firstAllowance}
+	saved, err := s.saveInRounds(ctx, run)
+	if err != nil {
+		s.tracker.ExpectSave()
+		return Saved{}, explain(err)
+	}
+	saved.Missed = run.missed
+	return s.conclude(saved), nil
 }
 
-func (s *Session) noteSaved(saved Saved) {
-	if len(s.works) > 2*s.options.Keep {
-		clear(s.works)
+func (s *Session) saveInRounds(ctx context.Context, run *saving) (Saved, error) {
+	unchanged, uploaded := true, int64(0)
+	for round := 1; ; round++ {
+		var stored outcome
+		if err := persist(ctx, func() (err error) {
+			stored, err = s.round(ctx, run)
+			return err
+		}); err != nil {
+			return Saved{}, err
+		}
+		unchanged, uploaded = unchanged && stored.Unchanged, uploaded+stored.UploadedBytes
+		stored.Unchanged, stored.UploadedBytes = unchanged, uploaded
+		if stored.job == nil {
+			return stored.Saved, nil
+		}
+		carried, goOn, err := s.awaitLoad(ctx, run, stored)
+		switch uploaded += carried; {
+		case err != nil && stored.pending:
+			return Saved{}, err
+		case err != nil:
+			stored.Warnings = append(stored.Warnings, "the stored history could not be shortened: "+err.Error())
+		}
+		if !goOn {
+			return stored.Saved, nil
+		}
+		if stored.pending && !stored.reused {
+			run.interim = stored.ID
+		}
+		switch {
+		case run.closing:
+			run.allowance = 0
+		case round+1 < lastRound:
+			run.allowance = laterAllowance
+		default:
+			run.allowance, run.closing = capture.Unlimited, true
+		}
 	}
-	s.works[saved.ID] = saved.Work
+}
+
+// round stores the drafts that are waiting, and then one of the present state.
+func (s *Session) round(ctx context.Context, run *saving) (outcome, error) {
+	release, err := s.take(ctx, s.turn)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer release()
+	if run.Last {
+		s.queue.trim(firstAllowance)
+	}
+	if err := s.publishThrough(ctx, nil); err != nil {
+		return outcome{}, err
+	}
+	listed := run.Adopt || !s.lastIsCurrent()
+	if listed {
+		if err := s.chooseLine(ctx, run.Adopt); err != nil {
+			return outcome{}, err
+		}
+	}
+	s.queue.setBase(s.base())
+	d, err := s.draft(ctx, run)
+	if err != nil {
+		return outcome{}, err
+	}
+	defer s.queue.drop(d, errDropped)
+	if d.Unversioned {
+		if learned, err := s.relearn(ctx); learned || err != nil {
+			return outcome{}, cmp.Or(err, capture.ErrAgain)
+		}
+	}
+	d.listed = listed && len(s.queue.waiting()) == 1
+	err = s.publishThrough(ctx, d)
+	return d.outcome, err
+}
+
+// awaitLoad waits for a load as long as this kind of save should, and reports whether another round is to follow.
+func (s *Session) awaitLoad(ctx context.Context, run *saving, stored outcome) (uploaded int64, goOn bool, err error) {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+	deadline, limited := ctx.Deadline()
+	switch {
+	case run.leavesLoad() && (run.Last || !stored.pending):
+		return 0, false, nil
+	case run.leavesLoad():
+		defer time.AfterFunc(checkpointWait, cancel).Stop()
+	case run.Last && limited: // leave time to name the pieces that are up
+		defer time.AfterFunc(time.Until(deadline)-min(deadline.Sub(run.started)/5, 5*time.Second), cancel).Stop()
+	}
+	uploaded, err = stored.job.Wait(waiting)
+	if err == nil || waiting.Err() == nil || ctx.Err() != nil {
+		return uploaded, err == nil, err
+	}
+	if run.closing = run.Last; run.closing {
+		s.carrier.Stop()
+	}
+	return uploaded, run.closing, nil
+}
+
+func (r *saving) leavesLoad() bool { return r.Checkpoint && len(r.Labels) == 0 }
+
+// patience says how good an answer of the remotes the save needs.
+func (r *saving) patience() upstream.Patience {
+	switch {
+	case r.Checkpoint || r.Last:
+		return upstream.Patience{}
+	case r.Final:
+		return upstream.Patience{Answer: true, Since: r.started}
+	}
+	return upstream.Patience{Answer: true}
+}
+
+// Capture reads the present state, and returns without waiting for the store. Publish stores it, after the captures
+// that came before. If the store fails, it is left for the next save to store.
+func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(context.Context) (Saved, error), err error) {
+	const allowance, lookAtStore = 16 << 20, 2 * time.Second
+	if _, known := s.queue.nextBase(); !known {
+		brief, cancel := context.WithTimeout(ctx, lookAtStore)
+		// If the store does not answer, the capture builds on nothing.
+		_, _ = withTurn(brief, s, func() (none struct{}, err error) { return none, s.chooseLine(brief, false) })
+		cancel()
+	}
+	run := &saving{SaveOptions: o, allowance: allowance, lasting: true}
+	var d *draft
+	if err := persist(ctx, func() (err error) {
+		d, err = s.draft(ctx, run)
+		return err
+	}); err != nil {
+		return nil, explain(err)
+	}
+	return func(ctx context.Context) (Saved, error) {
+		err := persist(ctx, func() error {
+			release, err := s.take(ctx, s.turn)
+			if err != nil {
+				return err
+			}
+			defer release()
+			return s.publishThrough(ctx, d)
+		})
+		switch {
+		case errors.Is(err, errDropped) && s.tracker.StillAt(d.position):
+			return s.Save(ctx, o)
+		case err != nil:
+			s.tracker.ExpectSave()
+			return Saved{}, explain(err)
+		}
+		return s.conclude(d.outcome.Saved), nil
+	}, nil
+}
+
+// notify keeps a warning for the next save's result.
+func (s *Session) notify(warning string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.newest = &saved.Snapshot
+	s.notices = append(s.notices, warning)
 }
 
-// save is one try: capture, publish, prune.
-func (s *Session) save(ctx context.Context, o SaveOptions) (Saved, error) {
-	var c *capture.Capture
-	defer func() {
-		if c != nil {
-			c.Close()
-		}
-	}()
-	var assumed capture.Base
-	var err error
-	if o.Checkpoint && s.last.checked {
-		assumed = s.base(o)
-		if c, err = s.model.Capture(ctx, assumed); err != nil {
-			return Saved{}, err
-		}
-		if s.unchanged(c) && !s.labelsNeedHead(o.Labels) {
-			c.Warnings = append(c.Warnings, s.labelLater(o.Labels)...)
-			return s.stored(c, "", 0, true), nil
-		}
+// conclude adds what the caller of a save should hear besides.
+func (s *Session) conclude(saved Saved) Saved {
+	saved.Scan = s.tracker.Scan()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	saved.Warnings, s.notices = slices.Concat(s.notices, saved.Warnings), nil
+	if saved.Side {
+		saved.Warnings = append(saved.Warnings, fmt.Sprintf("this VM does not own session %q, so its work was kept as a side snapshot; %s", s.options.Name, adoptHint))
 	}
-	line, err := s.chooseLine(ctx, o.Adopt)
-	if err != nil {
-		return Saved{}, err
-	}
-	if base := s.base(o); c == nil || !slices.EqualFunc(base.Chain, assumed.Chain, func(a, b snapshot.Payload) bool { return a.ID == b.ID }) {
-		if c != nil {
-			c.Close()
-		}
-		if c, err = s.model.Capture(ctx, base); err != nil {
-			return Saved{}, err
-		}
-	}
-	if s.unchanged(c) {
-		return s.confirm(ctx, line, c, o.Labels)
-	}
-	return s.publish(ctx, line, c, o.Labels)
+	return saved
 }
 
-// confirm ends a save that found nothing new. The head is written only if it is out of date or there is litter.
-func (s *Session) confirm(ctx context.Context, line *snapshot.Line, c *capture.Capture, labels []Label) (Saved, error) {
-	if !s.claim.current(line) || line.Untidy() || len(labels) > 0 || s.labelsNeedHead(nil) {
-		head, written := s.retaining(s.claim.head(line), labels)
-		if err := line.Swap(ctx, head); err != nil {
-			return Saved{}, err
-		}
-		c.Warnings = append(c.Warnings, written()...)
-		s.prune(ctx, line, c)
-	}
-	return s.stored(c, "", 0, true), nil
-}
-
-func (s *Session) publish(ctx context.Context, line *snapshot.Line, c *capture.Capture, labels []Label) (Saved, error) {
-	keys := snapshot.Keys(s.options.Identities)
-	m := &snapshot.Manifest{
-		ID: snapshot.NewID(), Time: time.Now().UTC(), Writer: s.claim.Writer, Key: keys.Name(),
-		Content: c.Content, Payloads: c.Chain, Transcript: s.transcriptNow(), User: snapshot.CurrentUser(),
-	}
-	var body io.ReaderAt
-	var payloadID string
-	if !c.Empty() {
-		spool, err := snapshot.NewSpool(s.path(tempDir), m.ID, keys)
-		if err != nil {
-			return Saved{}, err
-		}
-		defer spool.Close()
-		payload, err := c.Write(ctx, spool, m.ID)
-		if err != nil {
-			return Saved{}, err
-		}
-		m.Payloads, payloadID = append(m.Payloads, payload), m.ID
-		body = reporting{spool, progress.Step(ctx, api.Progress{Step: "upload", Total: payload.Size, Bytes: true})}
-	}
-	intent, entry := s.claim, m.Entry()
-	if !line.Side() {
-		intent = intent.knowing(line.Head.Newest(), m.ID)
-	}
-	if err := s.setClaim(intent); err != nil {
-		return Saved{}, err
-	}
-	after, head := intent, intent.head(line)
-	if !line.Side() {
-		if after = intent.inheriting(&head, entry, c.Work); after.Release != nil && after.Release.Snapshot == m.ID {
-			entry.Heir = after.Release.Origin
-		}
-		head.Release, after.From = after.Release, ""
-	}
-	head.Snapshots = slices.Insert(slices.Clone(head.Snapshots), 0, entry)
-	head, written := s.retaining(head, labels)
-	uploaded, err := line.Publish(ctx, m, body, head)
-	if err != nil {
-		return Saved{}, err
-	}
-	c.Warnings = append(c.Warnings, written()...)
-	if s.claim = after; after.Release != intent.Release {
-		_ = s.setClaim(after) // after a restart, the next save comes to the same conclusion
-	}
-	s.last = last{line: line, manifest: m, version: line.ManifestVersion(m.ID), checked: true}
-	s.prune(ctx, line, c)
-	fault.Point("publish.pruned")
-	return s.stored(c, payloadID, uploaded, false), nil
-}
-
-// prune cannot fail a save: what it leaves, the next one removes.
-func (s *Session) prune(ctx context.Context, line *snapshot.Line, c *capture.Capture) {
-	if err := line.Prune(ctx); err != nil {
-		c.Warnings = append(c.Warnings, "old objects were not removed from the store: "+err.Error())
-	}
-}
-
-// stored teaches the journal what the last snapshot now holds, and describes it.
-func (s *Session) stored(c *capture.Capture, payload string, uploaded int64, unchanged bool) Saved {
-	line, m := s.last.line, s.last.manifest
-	update := c.Stored(payload, line.PayloadVersion(payload))
-	s.sent = slices.DeleteFunc(append(slices.Clone(s.sent), update.Sent...), func(sent journal.Sent) bool {
-		dropped := !slices.ContainsFunc(m.Payloads, func(p snapshot.Payload) bool { return p.ID == sent.Payload })
-		if dropped {
-			update.Dropped = append(update.Dropped, sent.Payload)
-		}
-		return dropped
-	})
-	s.journal.Ack(s.tracker.applied)
-	if err := s.journal.Record(update); err != nil {
-		c.Warnings = append(c.Warnings, err.Error())
-	}
-	return Saved{
-		Saved: api.Saved{Snapshot: line.Describe(m), Unchanged: unchanged, UploadedBytes: uploaded, Skipped: m.Skipped, Warnings: c.Warnings},
-		Work:  c.Work,
-	}
-}
-
-// reporting counts the bytes that are read.
-type reporting struct {
-	io.ReaderAt
-	advance func(int64)
-}
-
-func (r reporting) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := r.ReaderAt.ReadAt(p, offset)
-	r.advance(int64(n))
-	return n, err
-}
-
-// Work returns the fingerprint that a save would have now. It makes no request.
-func (s *Session) Work(ctx context.Context) (string, error) {
-	return withTurn(ctx, s, func() (string, error) {
-		if err := s.catchUp(ctx); err != nil {
-			return "", err
-		}
-		return s.model.Work(ctx, s.catchUp)
-	})
+// outcome is what storing one draft came to.
+type outcome struct {
+	Saved
+	// pending means that the snapshot is an interim one, and reused that it was there before.
+	pending, reused bool
+	// job, if not nil, is uploading what the next round needs.
+	job *carry.Job
 }

@@ -13,6 +13,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,11 +23,15 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/budget"
 	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/track"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
@@ -74,10 +79,13 @@ func (o Options) roots() []snapshot.Root {
 	return roots
 }
 
-func (o Options) model(dir string, j *journal.Journal, watcher capture.Watcher) *capture.Model {
+func (s *Session) newCapturer() *capture.Capturer {
+	o := s.options
 	return capture.New(capture.Options{
-		Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.Rules, MaxFile: o.MaxFile, MaxTotal: o.MaxTotal, MaxOptional: o.MaxOptional,
-		SelfContained: o.SelfContained, Dir: dir, Journal: j, Watcher: watcher,
+		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: s.tracker},
+		Limits:   budget.Limits{File: o.MaxFile, Total: o.MaxTotal, Optional: o.MaxOptional},
+		Keys:     o.Identities, SelfContained: o.SelfContained,
+		Dir: s.path(reposDir), TempDir: s.path(tempDir), Journal: s.journal, Answered: s.tracker.ExpectSave,
 	})
 }
 
@@ -101,20 +109,27 @@ const (
 const trimAfter = 2 * time.Second
 
 // Session is a session with its state directory. It is safe for concurrent use.
+//
+// It has two locks that can be held for long, and each is a channel, so that waiting for it can be given up. The turn
+// is for work with the store, and comes first. The disk is for work with the capturer, and never waits for a network.
 type Session struct {
 	options Options
-	lock    *os.File
 	state   *journal.State
 	journal *journal.Journal
-	tracker *tracker
+	tracker *track.Tracker
+	carrier *carry.Carrier
+	queue   queue
 	// trim returns memory to the system once the work has stopped, since a sidecar may then idle for hours.
-	trim *time.Timer
+	trim         *time.Timer
+	settling     sync.WaitGroup
+	stopSettling func()
 	// keeper works outside the turn, for one caller at a time.
 	keeper warm.Keeper
 
-	// turn is held by whoever uses what follows. It is a channel, so that waiting for it can be given up.
+	disk     chan struct{}
+	capturer *capture.Capturer
+
 	turn  chan struct{}
-	model *capture.Model
 	main  *snapshot.Line
 	side  *snapshot.Line
 	claim claim
@@ -122,33 +137,43 @@ type Session struct {
 	// labels are kept apart from the claim, which a restore replaces.
 	labels labelBook
 	pins   pinBook
-	// sent is nil until it is first needed.
-	sent  []journal.Sent
-	shelf mirror.Shelf
-	// works has the fingerprints of the snapshots that this process made.
-	works map[string]string
-	// notices are warnings for the next save.
-	notices []string
-	// askAfresh means that a remote has turned out not to hold what it did.
-	askAfresh bool
+	// sent is nil until it is first needed. Learned is the capture that the journal last learned from.
+	sent    []journal.Sent
+	learned capture.Stored
+	shelf   mirror.Shelf
+
+	mending sync.Mutex
+	lock    *os.File
+	// forgetful means that the journal has been lost since the last snapshot's files were recorded.
+	forgetful atomic.Bool
+
+	ordering sync.Mutex
+	order    *releaseOrder
 
 	mu         sync.Mutex
 	transcript string
 	fenced     bool
 	newest     *api.Snapshot
+	// works has the fingerprints of the snapshots that this process made.
+	works map[string]string
+	// notices are warnings for the next save.
+	notices []string
 }
 
 // Open takes the state directory, which it creates if need be. It makes no request to the store.
 func Open(options Options) (*Session, error) {
-	s := &Session{options: options, turn: make(chan struct{}, 1), main: options.line(), works: map[string]string{}}
+	s := &Session{
+		options: options, turn: make(chan struct{}, 1), disk: make(chan struct{}, 1), stopSettling: func() {},
+		main: options.line(), works: map[string]string{},
+	}
 	s.options.Private = append(slices.Clone(options.Private), options.State)
 	s.shelf = mirror.Shelf{Dir: s.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
 	s.trim = time.AfterFunc(trimAfter, debug.FreeOSMemory)
 	if err := s.open(); err != nil {
 		return nil, errors.Join(explain(err), s.Close())
 	}
-	s.tracker = newTracker(s.options, s.journal)
-	s.model = s.options.model(s.path(reposDir), s.journal, s.tracker)
+	s.tracker = track.New(track.Options{Workspace: options.Workspace, Private: s.options.Private, CookieDir: s.path(cookieDir), Journal: s.journal})
+	s.capturer, s.carrier = s.newCapturer(), s.newCarrier()
 	return s, nil
 }
 
@@ -173,6 +198,9 @@ func (s *Session) open() (err error) {
 	}
 	if err == nil {
 		_, err = s.state.Get(s.pinsKey(), &s.pins)
+	}
+	if err == nil {
+		_, err = s.state.Get(s.orderKey(), &s.order)
 	}
 	switch {
 	case errors.Is(err, journal.ErrNewer):
@@ -211,36 +239,47 @@ func (s *Session) takeDirectory() error {
 
 // mendDirectory puts back what is missing of the state directory, which may have been deleted.
 func (s *Session) mendDirectory() error {
+	s.mending.Lock()
+	defer s.mending.Unlock()
 	held, _ := s.lock.Stat()
 	if now, err := os.Stat(s.path(lockFile)); err != nil || !os.SameFile(held, now) {
 		if err := s.takeDirectory(); err != nil {
 			return err
 		}
 	}
+	if _, err := os.Stat(s.path(journalFile)); err != nil {
+		s.forgetful.Store(true)
+	}
 	return errors.Join(os.MkdirAll(s.path(shelfDir), 0o700), os.MkdirAll(s.path(reposDir), 0o700), s.state.Reopen(), s.journal.Reopen())
 }
 
-// take waits for the turn, and returns the function that gives it up.
-func (s *Session) take(ctx context.Context) (release func(), err error) {
+// take waits for the turn or the disk, and returns the function that gives it up.
+func (s *Session) take(ctx context.Context, lock chan struct{}) (release func(), err error) {
 	select {
-	case s.turn <- struct{}{}:
+	case lock <- struct{}{}:
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
 	if err := s.mendDirectory(); err != nil {
-		<-s.turn
+		<-lock
 		return nil, explain(err)
 	}
 	s.trim.Stop()
+	if lock == s.turn {
+		s.obeyOrder()
+	}
 	return func() {
+		if lock == s.turn {
+			s.queue.setBase(s.base())
+		}
 		s.trim.Reset(trimAfter)
-		<-s.turn
+		<-lock
 	}, nil
 }
 
 // withTurn does work in its turn, and gives its error a code.
 func withTurn[Result any](ctx context.Context, s *Session, work func() (Result, error)) (result Result, err error) {
-	release, err := s.take(ctx)
+	release, err := s.take(ctx, s.turn)
 	if err != nil {
 		return result, err
 	}
@@ -252,7 +291,12 @@ func withTurn[Result any](ctx context.Context, s *Session, work func() (Result, 
 // Close stops watching, and gives up the state directory.
 func (s *Session) Close() (err error) {
 	if s.tracker != nil {
-		s.tracker.stop()
+		s.stopSettling()
+		s.settling.Wait()
+		s.carrier.Stop()
+		s.capturer.Close()
+		s.tracker.Stop()
+		s.queue.trim(0)
 	}
 	s.trim.Stop()
 	if s.journal != nil {

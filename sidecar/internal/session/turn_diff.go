@@ -8,6 +8,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
 // Reading returns the options for List, Show and the diffs, with the labels that the store does not have yet.
@@ -35,7 +36,7 @@ func DiffTurn(ctx context.Context, o Options, number int, paths []api.Path, patc
 	only := mirror.Selection{WithoutHome: true}
 	for _, path := range paths {
 		name := filepath.Clean(string(path))
-		if o.Workspace != "" && within(name, o.Workspace) { // it is named as in reports
+		if o.Workspace != "" && tree.Within(name, o.Workspace) { // it is named as in reports
 			name = filepath.Clean("./" + strings.TrimPrefix(name, o.Workspace))
 		}
 		only.Names = append(only.Names, name)

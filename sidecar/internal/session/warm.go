@@ -29,12 +29,10 @@ var ErrNothingSaved = errors.New("nothing has been saved yet")
 // the time asOf. It takes the turn only for moments, so saves go on beside it.
 func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Time) (warm.Kept, error) {
 	defer s.trim.Reset(trimAfter)
-	caches, err := withTurn(ctx, s, func() ([]api.Skip, error) {
-		if s.last.manifest == nil {
-			return nil, ErrNothingSaved
-		}
-		return s.last.manifest.Skipped.Entries, nil
-	})
+	if s.Status().Last == nil {
+		return warm.Kept{}, ErrNothingSaved
+	}
+	caches, err := s.Caches(ctx)
 	if err != nil {
 		return warm.Kept{}, err
 	}

@@ -36,7 +36,7 @@ func (w *world) find(id string) *stored {
 
 func (p *process) Status() (status session.Status) {
 	p.w.do(func() {
-		status = session.Status{NeedsCheckpoint: !p.w.upToDate(), LastWrite: p.w.lastWrite}
+		status.NeedsCheckpoint, status.LastWrite = !p.w.upToDate(), p.w.lastWrite
 		if p.w.config.Warm.Caches && len(p.w.snapshots) > 0 {
 			status.Last = &api.Snapshot{ID: p.w.snapshots[0].id}
 		}
@@ -56,6 +56,11 @@ func (p *process) Work(context.Context) (work string, _ error) {
 func (p *process) Contents(context.Context) (contents string, _ error) {
 	p.w.do(func() { contents = fmt.Sprint(p.w.disk) })
 	return contents, nil
+}
+
+func (p *process) Capture(ctx context.Context, o session.SaveOptions) (func(context.Context) (session.Saved, error), error) {
+	saved, err := p.Save(ctx, o)
+	return func(context.Context) (session.Saved, error) { return saved, nil }, err
 }
 
 func (p *process) Save(ctx context.Context, o session.SaveOptions) (session.Saved, error) {

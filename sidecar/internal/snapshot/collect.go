@@ -12,11 +12,11 @@ import (
 )
 
 // Collect deletes what the line does not need and that was written before a time, and adds it to the report. It first
-// rewrites the head as it is, so that a save whose upload it takes fails its own swap and starts again.
+// rewrites the head, so that a save whose upload it takes fails its own swap and starts again.
 func (l *Line) Collect(ctx context.Context, before time.Time, report *api.Collected) error {
 	const tries = 10
 	for try := 1; ; try++ {
-		names := l.litter()
+		names := l.litter(nil)
 		for name := range l.objects {
 			if strings.HasPrefix(name, store.ProbeDir) {
 				names = append(names, name)
@@ -25,7 +25,9 @@ func (l *Line) Collect(ctx context.Context, before time.Time, report *api.Collec
 		names = slices.DeleteFunc(names, func(name string) bool { return l.objects[name].Modified.After(before) })
 		var err error
 		if len(names) > 0 && !report.DryRun {
-			if err = l.Swap(ctx, l.Head); err == nil {
+			head := l.Head
+			head.Carrying = ""
+			if err = l.Swap(ctx, head); err == nil {
 				err = l.remove(ctx, names)
 			}
 		}

@@ -14,6 +14,8 @@ type Head struct {
 	// Snapshots are newest first.
 	Snapshots []Entry  `json:"snapshots"`
 	Release   *Release `json:"release,omitempty"`
+	// Carrying is the writer's token for the pieces that no snapshot names yet. Whoever deletes one clears it first.
+	Carrying string `json:"carrying,omitempty"`
 }
 
 // Entry is a snapshot in a head.
@@ -78,13 +80,28 @@ func (h *Head) Released(id string) bool { return h.Release != nil && h.Release.S
 func (h Head) With(newest Entry, keep int) Head {
 	var kept []Entry
 	for i, e := range slices.Insert(slices.Clone(h.Snapshots), 0, newest) {
-		released := h.Released(e.ID) || h.Release != nil && h.Release.Origin == e.ID
-		if i < keep || released || len(e.Missing)+len(e.Labels) > 0 || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
+		if i < keep || h.pins(e) || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
 			kept = append(kept, e)
 		}
 	}
 	h.Snapshots = kept
 	return h
+}
+
+// Superseding returns the head without an interim snapshot that a newer one makes needless.
+func (h Head) Superseding(interim string, newer Entry) Head {
+	h.Snapshots = slices.DeleteFunc(slices.Clone(h.Snapshots), func(e Entry) bool { return e.ID == interim && !h.pins(e) && newer.AsGoodAs(e) })
+	return h
+}
+
+// pins reports whether a snapshot is kept however old it is.
+func (h *Head) pins(e Entry) bool {
+	return h.Released(e.ID) || h.Release != nil && h.Release.Origin == e.ID || len(e.Missing)+len(e.Labels) > 0
+}
+
+// Names reports whether a snapshot in the head has a payload.
+func (h *Head) Names(payload string) bool {
+	return slices.ContainsFunc(h.Snapshots, func(e Entry) bool { return slices.Contains(e.Payloads, payload) })
 }
 
 func (h *Head) wellFormed() bool {

@@ -55,15 +55,21 @@ func (l *Line) Side() bool { return l.side }
 
 // Refresh lists the line, and reads its head if that has changed.
 func (l *Line) Refresh(ctx context.Context) error {
-	listed, err := l.store.List(ctx, l.prefix)
+	objects, err := l.list(ctx)
 	if err != nil {
 		return err
 	}
-	l.objects = make(map[string]store.Object, len(listed))
-	for _, object := range listed {
-		l.objects[strings.TrimPrefix(object.Key, l.prefix)] = object
-	}
+	l.objects = objects
 	return l.readHead(ctx)
+}
+
+func (l *Line) list(ctx context.Context) (map[string]store.Object, error) {
+	listed, err := l.store.List(ctx, l.prefix)
+	objects := make(map[string]store.Object, len(listed))
+	for _, object := range listed {
+		objects[strings.TrimPrefix(object.Key, l.prefix)] = object
+	}
+	return objects, err
 }
 
 // Sides returns the side lines that the last Refresh listed.
@@ -124,7 +130,8 @@ func (l *Line) readHead(ctx context.Context) error {
 	return nil
 }
 
-// rebuildHead keeps a lost head from turning every snapshot into litter. So it must not pass over any.
+// rebuildHead keeps a lost head from turning every snapshot into litter. So it must not pass over any that was
+// stored.
 func (l *Line) rebuildHead(ctx context.Context) error {
 	var manifests []*Manifest
 	for name := range l.objects {
@@ -133,6 +140,7 @@ func (l *Line) rebuildHead(ctx context.Context) error {
 			continue
 		}
 		switch m, _, err := l.Manifest(ctx, id); {
+		case err == nil && m.ownPayload() != nil && l.PayloadVersion(id) == "": // its save was cut off
 		case err == nil:
 			manifests = append(manifests, m)
 		case !Damage(err):

@@ -165,6 +165,8 @@ type Payload struct {
 	Bundles []Bundle `json:"bundles"`
 	// Estimate is what the capture that wrote it expected a whole snapshot to take.
 	Estimate int64 `json:"estimate"`
+	// Piece means that it holds only blobs, and needs no other payload.
+	Piece bool `json:"piece,omitempty"`
 }
 
 // Bundle is one repository's share of a payload.

@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"strings"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
@@ -41,54 +44,113 @@ func (l *Line) swap(ctx context.Context, head Head) error {
 	return nil
 }
 
-// Publish stores a snapshot: its new payload, if body is not nil, then its manifest, then the head that lists it.
-// It returns the bytes uploaded. If it fails it removes what it stored, unless the head may name that.
-func (l *Line) Publish(ctx context.Context, m *Manifest, body io.ReaderAt, head Head) (uploaded int64, err error) {
+// Publication is a snapshot to store.
+type Publication struct {
+	Manifest *Manifest
+	// Body is the snapshot's own payload, if it has one.
+	Body io.ReaderAt
+	// Head lists the snapshot.
+	Head Head
+	// Check, if not nil, stands in for a Refresh. The line is then listed beside the upload, and unless the head is as
+	// it was and Check approves of the listing, the error is [store.ErrConflict].
+	Check func() bool
+}
+
+// Publish stores a snapshot: its payload and its manifest side by side, then the head. It returns the bytes uploaded.
+// If it fails it removes what it stored, unless the head may name that.
+func (l *Line) Publish(ctx context.Context, p Publication) (uploaded int64, err error) {
+	m := p.Manifest
 	if err := m.check(); err != nil {
 		return 0, err
 	}
-	manifest, err := wrap(m)
-	if err == nil {
-		manifest, err = l.keys.seal(manifest)
-	}
+	manifest, err := l.keys.SealDocument(m)
 	if err != nil {
 		return 0, err
 	}
-	if uploaded, err = l.upload(ctx, m, body, manifest); err != nil {
+	uploaded, err = l.upload(ctx, p, manifest)
+	// The head may move only from a version that is older than the upload: any later writer may be deleting that.
+	if err == nil && p.Check != nil && (l.objects[headKey].Version != l.version || !p.Check()) {
+		err = fmt.Errorf("the session has changed in the store: %w", store.ErrConflict)
+	}
+	if err != nil {
 		l.withdraw(ctx, m.ID)
 		return 0, err
 	}
 	fault.Point("publish.manifest")
-	if err := l.Swap(ctx, head); err != nil && !l.landed(ctx, m.ID, err) {
+	if err := l.Swap(ctx, p.Head); err != nil && !l.landed(ctx, m.ID, err) {
 		return 0, err
 	}
 	fault.Point("publish.head")
 	return uploaded, nil
 }
 
-func (l *Line) upload(ctx context.Context, m *Manifest, body io.ReaderAt, manifest []byte) (int64, error) {
-	var size int64
-	if body != nil {
-		size = m.Payloads[len(m.Payloads)-1].Size
-		// No listing shows the parts of a write that was cut off, so a marker stands for them.
-		if size > store.PartSize {
-			if err := l.put(ctx, intentDir+m.ID, strings.NewReader(m.ID), int64(len(m.ID))); err != nil {
-				return 0, err
-			}
-		}
-		fault.Point("publish.begin")
-		if err := l.put(ctx, payloadKey(m.ID), body, size); err != nil {
-			return 0, err
-		}
-		fault.Point("publish.payload")
+// ownPayload returns the payload that was stored along with the manifest, or nil.
+func (m *Manifest) ownPayload() *Payload {
+	if last := len(m.Payloads) - 1; last >= 0 && m.Payloads[last].ID == m.ID {
+		return &m.Payloads[last]
 	}
-	return size + int64(len(manifest)), l.put(ctx, manifestKey(m.ID), bytes.NewReader(manifest), int64(len(manifest)))
+	return nil
 }
 
-func (l *Line) put(ctx context.Context, name string, body io.ReaderAt, size int64) error {
+func (l *Line) upload(ctx context.Context, p Publication, manifest []byte) (size int64, err error) {
+	// Each request runs to its end, since one that was cancelled could still land after the withdrawal.
+	var requests errgroup.Group
+	listed, ofPayload, ofManifest := l.objects, map[string]store.Object{}, map[string]store.Object{}
+	fault.Point("publish.begin")
+	if p.Check != nil {
+		requests.Go(func() error {
+			now, err := l.list(ctx)
+			if err == nil {
+				listed = now
+			}
+			return err
+		})
+	}
+	if own := p.Manifest.ownPayload(); own != nil {
+		size = own.Size
+		requests.Go(func() error {
+			err := l.putPayload(ctx, *own, p.Body, ofPayload)
+			fault.Point("publish.payload")
+			return err
+		})
+	}
+	requests.Go(func() error {
+		return l.put(ctx, manifestKey(p.Manifest.ID), bytes.NewReader(manifest), int64(len(manifest)), ofManifest)
+	})
+	err = requests.Wait()
+	// The listing may have caught these writes half done.
+	maps.DeleteFunc(listed, func(name string, _ store.Object) bool { return strings.Contains(name, p.Manifest.ID) })
+	maps.Copy(listed, ofPayload)
+	maps.Copy(listed, ofManifest)
+	l.objects = listed
+	return size + int64(len(manifest)), err
+}
+
+// PutPiece stores a payload that no snapshot names yet, and returns its version. Unlike the line's other methods, it
+// may be called from any goroutine.
+func (l *Line) PutPiece(ctx context.Context, p Payload, body io.ReaderAt) (version string, err error) {
+	stored := map[string]store.Object{}
+	fault.Point("piece.begin")
+	err = l.putPayload(ctx, p, body, stored)
+	fault.Point("piece.stored")
+	return stored[payloadKey(p.ID)].Version, err
+}
+
+func (l *Line) putPayload(ctx context.Context, p Payload, body io.ReaderAt, stored map[string]store.Object) error {
+	// No listing shows the parts of a write that was cut off, so a marker stands for them.
+	if p.Size > store.PartSize {
+		if err := l.put(ctx, intentDir+p.ID, strings.NewReader(p.ID), int64(len(p.ID)), stored); err != nil {
+			return err
+		}
+	}
+	return l.put(ctx, payloadKey(p.ID), body, p.Size, stored)
+}
+
+// put writes an object, and adds it to stored.
+func (l *Line) put(ctx context.Context, name string, body io.ReaderAt, size int64, stored map[string]store.Object) error {
 	version, err := l.store.Put(ctx, l.prefix+name, body, size)
 	if err == nil {
-		l.objects[name] = store.Object{Key: l.prefix + name, Size: size, Version: version, Modified: time.Now()}
+		stored[name] = store.Object{Key: l.prefix + name, Size: size, Version: version, Modified: time.Now()}
 	}
 	return err
 }
@@ -129,13 +191,18 @@ func (l *Line) needed() map[string]store.Object {
 	return needed
 }
 
+// Spared reports whether a payload is to stay, though the head does not name it. A nil one spares none.
+type Spared func(payload string) bool
+
 // litter returns the listed objects that the head does not need, manifests first.
-func (l *Line) litter() []string {
+func (l *Line) litter(spared Spared) []string {
 	needed := l.needed()
 	var names []string
 	for _, prefix := range []string{manifestDir, payloadDir, intentDir, headKey + "."} {
 		for name := range l.objects {
-			if _, keep := needed[name]; !keep && strings.HasPrefix(name, prefix) {
+			rest, matches := strings.CutPrefix(name, prefix)
+			id, _, _ := strings.Cut(rest, ".")
+			if _, keep := needed[name]; matches && !keep && (spared == nil || !spared(id)) {
 				names = append(names, name)
 			}
 		}
@@ -144,12 +211,12 @@ func (l *Line) litter() []string {
 }
 
 // Untidy reports whether the line holds objects that its head does not need.
-func (l *Line) Untidy() bool { return len(l.litter()) > 0 }
+func (l *Line) Untidy(spared Spared) bool { return len(l.litter(spared)) > 0 }
 
 // Prune deletes what the head does not need. It may be called only after a swap of the head, with no Refresh since.
-func (l *Line) Prune(ctx context.Context) error {
+func (l *Line) Prune(ctx context.Context, spared Spared) error {
 	fault.Point("prune.begin")
-	err := l.remove(ctx, l.litter())
+	err := l.remove(ctx, l.litter(spared))
 	fault.Point("prune.end")
 	return err
 }

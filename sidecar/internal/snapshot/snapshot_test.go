@@ -38,7 +38,7 @@ func TestCompactionBoundsTheChainAndWhatItUploadsAgain(t *testing.T) {
 	for range 5000 {
 		added := int64(1) << random.IntN(20)
 		live += added
-		keep := Reusable(chain, live)
+		keep := reusable(chain, live)
 		size := added + StoredBytes(chain[keep:])
 		chain, uploaded = append(chain[:keep], Payload{Size: size, Estimate: live}), uploaded+size
 		if len(chain) > MaxChain {
@@ -48,7 +48,7 @@ func TestCompactionBoundsTheChainAndWhatItUploadsAgain(t *testing.T) {
 	if uploaded > 10*live {
 		t.Errorf("%d bytes of work took %d of uploads", live, uploaded)
 	}
-	if keep := Reusable(chain, live/10); keep != 0 {
+	if keep := reusable(chain, live/10); keep != 0 {
 		t.Errorf("after most of the work was deleted, %d payloads stay", keep)
 	}
 }
@@ -97,7 +97,7 @@ func TestCompactionSparesALiveBase(t *testing.T) {
 	const base, churn = 1 << 20, 128 << 10
 	chain := []Payload{{Size: base + churn, Estimate: base + churn}}
 	for range 200 {
-		keep := Reusable(chain, base+churn)
+		keep := reusable(chain, base+churn)
 		if chain = append(chain[:keep], Payload{Size: churn}); keep == 0 || StoredBytes(chain) > 3*base {
 			t.Fatalf("%d payloads stay, and the chain takes %d bytes", keep, StoredBytes(chain))
 		}

@@ -1,0 +1,199 @@
+package capture
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/budget"
+	"github.com/tuck/tuck/sidecar/internal/folder"
+	"github.com/tuck/tuck/sidecar/internal/gitstate"
+	"github.com/tuck/tuck/sidecar/internal/layout"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// fit applies the budget: to the histories, and then to the files. It returns, by repository, the large blobs that a
+// history has to wait for.
+func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain []snapshot.Payload) (map[string][]gitstate.Object, error) {
+	room, blobs := c.options.Limits.Total, map[string][]gitstate.Object{}
+	for _, s := range shares {
+		if s.git == nil {
+			continue
+		}
+		stock := newStock(s, req, chain)
+		err := c.fitHistory(ctx, s, stock, room)
+		room = max(0, room-s.history.NeededBytes-s.history.StagedBytes)
+		if err == nil && !s.truncated && req.Allowance != Unlimited {
+			blobs[s.key], err = c.deferBlobs(ctx, s, stock)
+		}
+		if err != nil {
+			return nil, s.failed(err)
+		}
+		if s.truncated {
+			s.lfs.inStorage = nil
+		}
+		room -= s.fitStorage(c.options.Limits, room)
+	}
+	return blobs, fitFiles(ctx, shares, c.options.Limits, room)
+}
+
+// fitHistory decides how much of a repository's Git state goes in. What does not fit makes the snapshot partial.
+func (c *Capturer) fitHistory(ctx context.Context, s *share, stock *stock, room int64) (err error) {
+	whole := s.history.NeededBytes + s.history.StagedBytes
+	if whole <= room {
+		return nil
+	}
+	s.skipHistory(api.ReasonHistoryTooLarge, whole)
+	// The remote may only be out of reach. What it was last seen to hold is then better than nothing.
+	var lastSeen []gitops.ID
+	if s.answer.Failure != nil {
+		lastSeen = s.answer.LastSeen()
+	}
+	if s.history, err = s.history.Essential(ctx, s.scratch, lastSeen); err != nil || s.history.NeededBytes+s.history.StagedBytes <= room {
+		return err
+	}
+	s.history, s.truncated = s.history.WithoutStaged(), true
+	if s.history.NeededBytes <= room {
+		return nil
+	}
+	history, git, err := s.history.Cut(ctx, s.scratch, stock.sentTips())
+	if err != nil {
+		return err
+	}
+	return c.goBack(ctx, s, history, git)
+}
+
+func (s *share) skipHistory(reason api.Reason, bytes int64) {
+	s.skips = append(s.skips, api.Skip{Path: s.anchor.Name(""), Reason: reason, Tier: api.TierRepository, Bytes: bytes})
+}
+
+// goBack has the worktrees saved as differences from earlier commits, so that each file gets its own place in the budget.
+func (c *Capturer) goBack(ctx context.Context, s *share, history *gitstate.History, git *gitstate.Repository) error {
+	s.history, s.git, s.truncated = history, git, true
+	placed := make([]layout.Placed, len(s.parts))
+	for i, p := range s.parts {
+		placed[i] = p.Placed
+	}
+	parts, err := c.surveyParts(ctx, &s.repository, placed, nil)
+	if err == nil {
+		s.parts = parts
+	}
+	return err
+}
+
+// deferBlobs returns the large blobs that a history would send, if they would hold up the rest. The snapshot then does
+// without the commits or the index that need them.
+func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gitstate.Object, error) {
+	const largeBlob, tolerated = 1 << 20, 8 << 20
+	if s.history.NeededBytes+s.history.OptionalBytes+s.history.StagedBytes <= tolerated {
+		return nil, nil
+	}
+	essential := s.history
+	if s.history.OptionalBytes > c.options.Limits.Optional {
+		essential = s.history.WithoutOptional()
+	}
+	objects, err := essential.Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
+	if err != nil {
+		return nil, err
+	}
+	blobs, size, err := onlyBlobs(ctx, s.scratch, slices.DeleteFunc(objects, func(o gitstate.Object) bool { return o.Bytes < largeBlob }))
+	if err != nil || size <= tolerated {
+		return nil, err
+	}
+	committed := slices.ContainsFunc(blobs, func(blob gitstate.Object) bool { return !slices.Contains(s.history.Staged, blob) })
+	if !committed {
+		s.skipHistory(api.ReasonPending, size)
+		s.history, s.truncated = s.history.WithoutStaged(), true
+		return blobs, nil
+	}
+	history, git, err := s.history.Cut(ctx, s.scratch, stock.sentTips())
+	// With no commit to go back to, the files are as much to send as the history.
+	if err != nil || git.Checkouts[0].Base.Commit == "" {
+		return nil, err
+	}
+	s.skipHistory(api.ReasonPending, size)
+	return blobs, c.goBack(ctx, s, history, git)
+}
+
+func onlyBlobs(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.Object) (blobs []gitstate.Object, size int64, err error) {
+	names := make([]string, len(objects))
+	for i, object := range objects {
+		names[i] = object.ID.String()
+	}
+	infos, err := scratch.Inspect(ctx, names)
+	for i, info := range infos {
+		if info.Type == gitops.Blob {
+			blobs, size = append(blobs, objects[i]), size+objects[i].Bytes
+		}
+	}
+	return blobs, size, err
+}
+
+// fitFiles leaves out what does not fit in the room that the histories left. It goes by sizes alone, and looks at
+// single files only if a limit could bind.
+func fitFiles(ctx context.Context, shares []*share, limits budget.Limits, room int64) error {
+	var wanted int64
+	for _, s := range shares {
+		if s.git != nil {
+			wanted += s.history.OptionalBytes
+		}
+		for i := range s.parts {
+			s.parts[i].folder = included(s.parts[i].folder, folder.Deferred)
+			wanted += s.parts[i].folder.Wanted()
+		}
+	}
+	binding := wanted > min(room, limits.Optional)
+	for _, s := range shares {
+		if binding {
+			if err := s.rank(ctx, folder.Unranked); err != nil {
+				return err
+			}
+			continue
+		}
+		for i := range s.parts {
+			s.parts[i].folder = included(s.parts[i].folder, folder.Rationed)
+		}
+	}
+	if binding {
+		limits.Serve(room, func(rank budget.Rank, room int64) int64 { return fitRank(shares, rank, room) })
+	}
+	return nil
+}
+
+// included returns the folder with another chance for the files that have a trait.
+func included(f *folder.Folder, trait folder.Trait) *folder.Folder {
+	files := f.Select(trait)
+	for i := range files {
+		files[i].Left = folder.Included
+	}
+	return f.With(files)
+}
+
+// fitRank shares one rank's room among the parts and, for the last, the commits that only reflogs name.
+func fitRank(shares []*share, rank budget.Rank, room int64) (taken int64) {
+	var claims []budget.Claim
+	var gives []func(share int64) int64
+	for _, s := range shares {
+		for i := range s.parts {
+			p := &s.parts[i]
+			claims, gives = append(claims, p.folder.Claim(rank)), append(gives, func(share int64) (taken int64) {
+				p.folder, taken = p.folder.Fit(rank, share)
+				return taken
+			})
+		}
+		if rank != budget.Optional || s.git == nil || s.history.OptionalBytes == 0 {
+			continue
+		}
+		size := s.history.OptionalBytes
+		claims, gives = append(claims, budget.Claim{Bytes: size, Largest: size}), append(gives, func(share int64) int64 {
+			if size <= share {
+				return size
+			}
+			s.history = s.history.WithoutOptional()
+			s.skips = append(s.skips, api.Skip{Path: s.anchor.Name("logs"), Reason: api.ReasonOverBudget, Tier: api.TierOptional, Bytes: size})
+			return 0
+		})
+	}
+	return budget.Share(claims, room, func(claim int, share int64) int64 { return gives[claim](share) })
+}

@@ -1,0 +1,100 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/track"
+)
+
+// draft is a capture that has yet to be stored.
+type draft struct {
+	*capture.Capture
+	// id names the snapshot and its payload, and packs the copy of that in the state directory.
+	id, packs string
+	time      time.Time
+	position  track.Position
+	// checkpoint, labels, interim and lasting are those of its save.
+	checkpoint, lasting bool
+	labels              []Label
+	interim             string
+
+	// What follows belongs to whoever has the turn. Listed means that the store was listed just before the capture.
+	listed, ended bool
+	outcome       outcome
+	failure       error
+}
+
+// rename readies a draft for another try. What was uploaded under its old name may be being deleted.
+func (d *draft) rename() {
+	id := snapshot.NewID()
+	for i := range d.Sent {
+		if d.Sent[i].Payload == d.id {
+			d.Sent[i].Payload = id
+		}
+	}
+	d.id, d.Payload.ID = id, id
+}
+
+// draft captures the present state, and queues it.
+func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) {
+	err = s.atDisk(ctx, func() error {
+		if err := s.look(ctx, run); err != nil {
+			return err
+		}
+		s.tidy()
+		id := snapshot.NewID()
+		d = &draft{
+			id: id, packs: id, time: time.Now().UTC(), position: s.tracker.Position(),
+			checkpoint: run.Checkpoint, lasting: run.lasting, labels: run.Labels, interim: run.interim,
+		}
+		// A spare joins the base before it leaves the hold, so read in this order it is in one of them.
+		spares := s.carrier.Hold().Spares
+		base, _ := s.queue.nextBase()
+		d.Capture, err = s.capturer.Capture(ctx, capture.Request{
+			Base: base, ID: id, Spares: spares, Carried: s.carrier.Carried,
+			Allowance: run.allowance, Patience: run.patience(), KeepChain: run.Last,
+		})
+		if _, run.looked = errors.AsType[capture.Waiting](err); err != nil {
+			return err
+		}
+		if run.closing || run.Final && !d.Pending { // a release waits for no compaction
+			d.Load = nil
+		}
+		if d.Pending && d.Load != nil && !d.lasting {
+			d.labels = nil // they are for a later round's snapshot
+		}
+		s.queue.add(d)
+		return nil
+	})
+	return d, err
+}
+
+// look brings the capturer up to date for a save.
+func (s *Session) look(ctx context.Context, run *saving) (err error) {
+	if run.looked && !s.tracker.Watching() {
+		return nil
+	}
+	if !run.Checkpoint && !run.pardoned {
+		s.capturer.Pardon()
+		run.pardoned = true
+	}
+	if err := s.tracker.CatchUp(ctx, s.capturer); err != nil {
+		return err
+	}
+	if run.Final && !run.audited {
+		if run.missed, err = s.tracker.Audit(ctx, s.capturer); err != nil {
+			return err
+		}
+		run.audited = true
+	}
+	return s.tracker.LookAtWriters(ctx, s.capturer)
+}
+
+// tidy removes the local copies of what is neither stored nor on its way. The caller is at the disk.
+func (s *Session) tidy() {
+	s.capturer.Tidy(func(payload string) bool { return s.queue.needs(payload) || s.carrier.Spares(payload) }, !s.carrier.Busy())
+}

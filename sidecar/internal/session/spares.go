@@ -1,0 +1,78 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/tuck/tuck/journal"
+	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// sparePrefix sets the journal's rows for spares apart from those for a snapshot's payloads.
+const sparePrefix = "spare:"
+
+// spareRecord lets a restarted sidecar use the pieces that were uploaded. The journal has what each holds.
+type spareRecord struct {
+	Token string `json:"token"`
+	// Key identifies the key that they are encrypted to.
+	Key      string             `json:"key,omitempty"`
+	Payloads []snapshot.Payload `json:"payloads"`
+}
+
+func (s *Session) sparesKey() string { return s.claimKey() + "/spares" }
+
+// newCarrier returns a carrier with the spares that are on record. What cannot be read or written costs an upload.
+func (s *Session) newCarrier() *carry.Carrier {
+	keys := snapshot.Keys(s.options.Identities)
+	var record spareRecord
+	var hold carry.Hold
+	if _, err := s.state.Get(s.sparesKey(), &record); err == nil && record.Key == keys.Name() && len(record.Payloads) > 0 {
+		hold.Token = record.Token
+		rows, _ := s.journal.Sent()
+		for _, payload := range record.Payloads {
+			if i := slices.IndexFunc(rows, func(row journal.Sent) bool { return row.Payload == sparePrefix+payload.ID }); i >= 0 {
+				rows[i].Payload = payload.ID
+				hold.Spares = append(hold.Spares, carry.Spare{Payload: payload, Sent: rows[i]})
+			}
+		}
+	}
+	remember := func(hold carry.Hold) {
+		var update journal.Update
+		record, update = record.replacedBy(hold, keys.Name())
+		if s.journal.Record(update) == nil {
+			_ = s.state.Put(s.sparesKey(), record)
+		}
+	}
+	return carry.New(carry.Options{Keys: keys, TempDir: s.path(tempDir), MaxFile: s.options.MaxFile, Remember: remember, Ended: s.tracker.ExpectSave}, hold)
+}
+
+// replacedBy returns the record of a hold, and how the journal must change with it.
+func (r spareRecord) replacedBy(hold carry.Hold, key string) (next spareRecord, update journal.Update) {
+	next = spareRecord{Token: hold.Token, Key: key}
+	for _, spare := range hold.Spares {
+		next.Payloads = append(next.Payloads, spare.Payload)
+		if !names(r.Payloads, spare.Payload.ID) {
+			spare.Sent.Payload = sparePrefix + spare.Payload.ID
+			update.Sent = append(update.Sent, spare.Sent)
+		}
+	}
+	for _, payload := range r.Payloads {
+		if !names(next.Payloads, payload.ID) {
+			update.Dropped = append(update.Dropped, sparePrefix+payload.ID)
+		}
+	}
+	return next, update
+}
+
+func names(chain []snapshot.Payload, id string) bool {
+	return slices.ContainsFunc(chain, func(p snapshot.Payload) bool { return p.ID == id })
+}
+
+// releaseSpares follows the storing of a draft. The pieces that it names are spares no more, and without a token none is.
+func (s *Session) releaseSpares(d *draft) {
+	if s.last.line.Head.Carrying == "" {
+		s.carrier.Reset()
+		return
+	}
+	s.carrier.Drop(func(spare carry.Spare) bool { return names(d.Chain, spare.Payload.ID) })
+}

@@ -1,0 +1,244 @@
+package track
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+
+	"github.com/fsnotify/fsnotify"
+
+	"github.com/tuck/tuck/sidecar/internal/fault"
+)
+
+// overflow is the doubt after which nothing is watched until it is added again.
+const overflow = "overflow"
+
+// watcher reports changes in directories, through fsnotify. It is safe for concurrent use.
+//
+// It does not walk: whoever lists a directory calls Add first, so that each change is in the listing or in a later
+// mark. Whenever a watch ends, its directory is marked as a tree, so that it is listed, and added, again.
+type watcher struct {
+	cookieDir string
+	mark      func(path string, tree bool)
+	doubt     func(why string)
+	loops     sync.WaitGroup
+
+	mu sync.Mutex
+	// notify is nil if the kernel refused an instance; then every directory is polled.
+	notify *fsnotify.Watcher
+	closed bool
+	// watched holds each watched directory's inode.
+	watched  map[string]uint64
+	polled   map[string]bool
+	children map[string]map[string]bool
+	cookies  map[string]chan struct{}
+	serial   int
+}
+
+// newWatcher starts a watcher. It calls mark for each change, and doubt when it has lost some. Barriers write in cookieDir.
+func newWatcher(cookieDir string, mark func(path string, tree bool), doubt func(why string)) *watcher {
+	w := &watcher{cookieDir: cookieDir, mark: mark, doubt: doubt}
+	w.reset()
+	return w
+}
+
+// reset starts over with no watches. The caller holds the lock.
+func (w *watcher) reset() {
+	for _, waiting := range w.cookies {
+		close(waiting)
+	}
+	w.watched, w.polled = map[string]uint64{}, map[string]bool{}
+	w.children, w.cookies = map[string]map[string]bool{}, map[string]chan struct{}{}
+	if w.notify != nil {
+		_ = w.notify.Close()
+	}
+	if w.notify = nil; w.closed {
+		return
+	}
+	if notify, err := fsnotify.NewBufferedWatcher(4096); err == nil {
+		w.notify = notify
+		overflows := fault.Overflows()
+		w.loops.Go(func() { w.loop(notify, overflows) })
+	}
+}
+
+// Close stops the watcher.
+func (w *watcher) Close() {
+	w.mu.Lock()
+	w.closed = true
+	w.reset()
+	w.mu.Unlock()
+	w.loops.Wait()
+}
+
+func (w *watcher) loop(notify *fsnotify.Watcher, overflows <-chan os.Signal) {
+	for lost := false; !lost; {
+		select {
+		case event, open := <-notify.Events:
+			if !open {
+				return
+			}
+			w.handle(event)
+		case err, open := <-notify.Errors:
+			if !open {
+				return
+			}
+			lost = !errors.Is(err, syscall.EINVAL) // which only means that a watch had already ended
+		case <-overflows:
+			lost = true
+		}
+	}
+	// A lost rename leaves watches under wrong names, so all are dropped. Under the lock, the sweep that the doubt
+	// brings cannot add one too early, and no barrier returns before the doubt.
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.doubt(overflow)
+	w.reset()
+}
+
+func (w *watcher) handle(event fsnotify.Event) {
+	replaced := event.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename)
+	if event.Name == w.cookieDir && replaced {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.drop(w.cookieDir)
+		for name, waiting := range w.cookies {
+			w.doubt("state directory removed")
+			close(waiting)
+			delete(w.cookies, name)
+		}
+		return
+	}
+	if filepath.Dir(event.Name) == w.cookieDir {
+		w.release(event.Name)
+		return
+	}
+	if replaced {
+		w.mu.Lock()
+		w.drop(event.Name)
+		w.mu.Unlock()
+	}
+	w.mark(event.Name, replaced)
+}
+
+// drop ends the watches on dir and beneath it, which would otherwise report a renamed directory's old paths.
+func (w *watcher) drop(dir string) {
+	for child := range w.children[dir] {
+		w.drop(child)
+	}
+	if _, watched := w.watched[dir]; watched {
+		_ = w.notify.Remove(dir) // fails if the kernel has already ended it
+	}
+	delete(w.watched, dir)
+	delete(w.polled, dir)
+	delete(w.children, dir)
+	delete(w.children[filepath.Dir(dir)], dir)
+}
+
+// Drop stops watching dir and all beneath it.
+func (w *watcher) Drop(dir string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.drop(dir)
+}
+
+// Add watches dir, which has this inode. If the kernel refuses, it is listed by Polled.
+func (w *watcher) Add(dir string, inode uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	old, watched := w.watched[dir]
+	if watched && old == inode {
+		return
+	}
+	if watched {
+		w.drop(dir)
+	}
+	var err error = syscall.ENOSPC
+	if w.notify != nil && !fault.WatchLimit(len(w.watched)) {
+		err = w.notify.Add(dir)
+	}
+	delete(w.polled, dir)
+	switch {
+	case err == nil:
+		w.watched[dir] = inode
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
+		return // the parent's watch sees when that changes
+	default:
+		w.polled[dir] = true
+	}
+	for parent := filepath.Dir(dir); parent != dir && !w.children[parent][dir]; dir, parent = parent, filepath.Dir(parent) {
+		if w.children[parent] == nil {
+			w.children[parent] = map[string]bool{}
+		}
+		w.children[parent][dir] = true
+	}
+}
+
+// Polled returns the directories that could not be watched.
+func (w *watcher) Polled() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	dirs := make([]string, 0, len(w.polled))
+	for dir := range w.polled {
+		dirs = append(dirs, dir)
+	}
+	return dirs
+}
+
+// Counts returns how many directories are watched, and how many polled.
+func (w *watcher) Counts() (watched, polled int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.watched), len(w.polled)
+}
+
+// Barrier returns once every change made before the call has been marked, or doubt has been raised. The kernel
+// delivers one instance's events in order, so it creates a file and waits to hear of it.
+func (w *watcher) Barrier(ctx context.Context) error {
+	cookie, seen, err := w.expect()
+	defer w.release(cookie)
+	if err == nil {
+		err = os.WriteFile(cookie, nil, 0o600)
+		defer os.Remove(cookie)
+	}
+	if err != nil {
+		w.doubt("no barrier: " + err.Error())
+		return ctx.Err()
+	}
+	select {
+	case <-seen:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+func (w *watcher) expect() (cookie string, seen <-chan struct{}, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.notify == nil {
+		return "", nil, errors.New("the kernel refused an inotify instance")
+	}
+	// Adding again is cheap, and follows the directory if it was replaced.
+	if err := errors.Join(os.MkdirAll(w.cookieDir, 0o700), w.notify.Add(w.cookieDir)); err != nil {
+		return "", nil, err
+	}
+	w.serial++
+	cookie = filepath.Join(w.cookieDir, strconv.Itoa(os.Getpid())+"-"+strconv.Itoa(w.serial))
+	w.cookies[cookie] = make(chan struct{})
+	return cookie, w.cookies[cookie], nil
+}
+
+func (w *watcher) release(cookie string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if waiting := w.cookies[cookie]; waiting != nil {
+		close(waiting)
+		delete(w.cookies, cookie)
+	}
+}
