@@ -168,12 +168,14 @@ func (c *container) destroy() {
 
 const describeContainer = `
 	git status --porcelain=v2 --branch --show-stash; git for-each-ref refs/heads refs/stash; git worktree list
+	git -C ../work-fix status --porcelain=v2 --branch
 	find /home/work* -name .git -prune -o -printf '%p %U %m %l\n' | sort
 	find /home/work* -name .git -prune -o -type f -print | sort | xargs sha256sum`
 
 const containersWork = `
 	git switch -qc feature; put app/feature.go; commit 'Add the feature'; echo stashed >>README; git stash -q
-	put staged.txt; git add staged.txt; put notes/plan.md; ln -s notes/plan.md link`
+	put staged.txt; git add staged.txt; put notes/plan.md; ln -s notes/plan.md link
+	git worktree add -q -b fix ../work-fix; cd ../work-fix; put fix.go; commit 'Start the fix'; put staged.go; git add staged.go; put draft.go`
 
 func TestAContainerSleepsIsDestroyedAndWakes(t *testing.T) {
 	p := newPlatform(t)
