@@ -122,4 +122,9 @@ func TestTheDocumentedPolicyServesOneSessionAndNoOther(t *testing.T) {
 	m.roundTrip()
 	s3.requireNoLitter(m)
 	m.fails(api.CodeStoreDenied, "list", "--session", "test2")
+	m.fails(api.CodeStoreDenied, "sessions")
+	verb[api.Removed](m, 0, "remove", "test")
+	if left := s3.Objects(); len(left) > 0 {
+		t.Errorf("left %v", left)
+	}
 }
