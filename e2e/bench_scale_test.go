@@ -40,13 +40,13 @@ func BenchmarkManyFiles(b *testing.B) {
 func BenchmarkManyRefs(b *testing.B) {
 	firstSave := func(count int) *contender {
 		m := newMachine(b)
-		// Branches and tags by turns, each at a commit of its own that the remote lacks.
+		// Branches as Git first writes them: each a file, with a reflog, at a commit that the remote lacks.
 		m.sh(`awk -v count="$1" -v main="$(git rev-parse main)" 'BEGIN {
 				for (i = 0; i < count; i++) {
-					printf "commit refs/%s/r%d\ncommitter Agent <agent@example.invalid> %d +0000\n", i % 2 ? "tags" : "heads", i, 2e9 + i
+					printf "commit refs/heads/r%d\ncommitter Agent <agent@example.invalid> %d +0000\n", i, 2e9 + i
 					printf "data 0\nfrom %s\nM 644 inline note\ndata <<.\n%d\n.\n\n", main, i
 				}
-			}' | git -c core.logAllRefUpdates=false fast-import --quiet; git pack-refs --all`, strconv.Itoa(count))
+			}' | git fast-import --quiet`, strconv.Itoa(count))
 		return &contender{
 			name: fmt.Sprintf("first tuck save, %d,000 refs", count/1000), m: m,
 			prepare: func() *exec.Cmd {
