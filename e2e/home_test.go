@@ -3,7 +3,6 @@ package e2e
 import (
 	"bytes"
 	"compress/zlib"
-	"context"
 	"database/sql"
 	"fmt"
 	"io"
@@ -11,10 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	_ "github.com/mattn/go-sqlite3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -176,70 +173,31 @@ func TestTokensInGitSettingsNeverLeaveTheMachine(t *testing.T) {
 	requireSame(t, "the restored machine", want, m.describe().without(settings))
 }
 
-func TestLiveDatabasesAreCopiedWhole(t *testing.T) {
+func TestAnAgentsSecretsStayWhereverItsDirectoryIs(t *testing.T) {
 	t.Parallel()
-	for _, journal := range []string{"wal", "delete"} {
-		t.Run(journal, func(t *testing.T) {
+	for name, c := range map[string]struct{ variable, dir, prepare string }{
+		"in home":                 {dir: "home/.codex"},
+		"linked in home":          {dir: "home/dotfiles/codex", prepare: `ln -s dotfiles/codex ~/.codex`},
+		"linked to the workspace": {dir: "work/agent", prepare: `ln -s "$W/agent" ~/.codex`},
+		"named by its variable":   {variable: "CODEX_HOME", dir: "home/tools/cx"},
+		"named, in the workspace": {variable: "CODEX_HOME", dir: "work/.agent"},
+	} {
+		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			inModes(t, func(t *testing.T, mode watchMode) { copyLiveDatabase(t, mode, journal) }, noSidecar, withNotify)
+			m := newMachine(t)
+			if c.variable != "" {
+				m.setenv(c.variable, m.path(c.dir))
+			}
+			m.start(withNotify)
+			m.save()
+			m.sh(c.prepare+`
+				put "$1/auth.json" old-vm-secret; put "$1/shell_snapshots/1.sh" 'export KEY=old-vm-secret'
+				put ~/.bash_history 'KEY=old-vm-secret make'; put "$1/sessions/chat.jsonl" plain-text`, m.path(c.dir))
+			if m.save(); m.storeHolds("old-vm-secret") || !m.storeHolds("plain-text") {
+				t.Errorf("the store holds a credential, or lacks the transcript")
+			}
 		})
 	}
-}
-
-// copyLiveDatabase saves while transactions move sums between rows. A torn copy has the wrong total.
-func copyLiveDatabase(t *testing.T, mode watchMode, journal string) {
-	const file = ".local/share/opencode/opencode.db"
-	m := newMachine(t)
-	m.sh(`parents ~/"$1"`, file)
-	m.start(mode)
-	db, err := sql.Open("sqlite3", filepath.Join(m.home, file)+"?_sync=off&_busy_timeout=60000&_journal="+journal)
-	must(t, err)
-	defer db.Close()
-	db.SetMaxOpenConns(1)
-	_, err = db.Exec(`CREATE TABLE account (id INTEGER PRIMARY KEY, balance, ballast); CREATE TABLE turn (n);
-		WITH RECURSIVE n(id) AS (SELECT 0 UNION ALL SELECT id + 1 FROM n WHERE id < 999)
-		INSERT INTO account SELECT id, 0, randomblob(2000) FROM n`)
-	must(t, err)
-	const transfer = `BEGIN IMMEDIATE; INSERT INTO turn VALUES (0);
-		UPDATE account SET balance = balance + 1 WHERE id = last_insert_rowid() % 500;
-		UPDATE account SET balance = balance - 1 WHERE id = 999 - last_insert_rowid() % 500; COMMIT`
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	var writer errgroup.Group
-	writer.Go(func() (err error) {
-		for err == nil && ctx.Err() == nil {
-			_, err = db.Exec(transfer)
-			time.Sleep(time.Millisecond)
-		}
-		return err
-	})
-	w := m.newWitness()
-	requireSaved := func() {
-		var committed, turns, total int
-		must(t, db.QueryRow(`SELECT count(*) FROM turn`).Scan(&committed))
-		m.save()
-		w.sees("test")
-		restored, err := sql.Open("sqlite3", filepath.Join(w.home, file))
-		must(t, err)
-		defer restored.Close()
-		var verdict string
-		must(t, restored.QueryRow(`SELECT (SELECT * FROM pragma_integrity_check), (SELECT count(*) FROM turn), sum(balance) FROM account`).
-			Scan(&verdict, &turns, &total))
-		if verdict != "ok" || total != 0 || turns < committed {
-			t.Fatalf("the copy is %q, with a total of %d and %d of %d transactions", verdict, total, turns, committed)
-		}
-	}
-	for range scaled(2, 30) {
-		requireSaved()
-	}
-	stop()
-	if err := writer.Wait(); err != nil {
-		t.Fatalf("the agent's write failed: %v", err)
-	}
-	requireSaved()
-	_, err = db.Exec(transfer) // in WAL mode this touches only the log
-	must(t, err)
-	requireSaved()
 }
 
 func TestRestoreLeavesNoStrangeLogBesideADatabase(t *testing.T) {

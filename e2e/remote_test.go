@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync/atomic"
+	"time"
 )
 
 // An httpRemote is the origin, served by git http-backend on loopback.
@@ -17,6 +18,9 @@ type httpRemote struct {
 	handler http.Handler
 	// down makes it answer 503.
 	down atomic.Bool
+	// silent makes it leave requests unanswered. Waiting counts those whose client is still there, and abandoned the others.
+	silent             atomic.Bool
+	waiting, abandoned atomic.Int64
 	// password, when set, is required of every request.
 	password atomic.Pointer[string]
 }
@@ -40,6 +44,15 @@ func (m *machine) serveOrigin() *httpRemote {
 		}
 		// Git sends large requests in chunks, which CGI cannot take.
 		body, err := io.ReadAll(r.Body)
+		if remote.silent.Load() {
+			remote.waiting.Add(1)
+			for remote.silent.Load() && r.Context().Err() == nil {
+				time.Sleep(10 * time.Millisecond)
+			}
+			if remote.waiting.Add(-1); r.Context().Err() != nil {
+				remote.abandoned.Add(1)
+			}
+		}
 		if err != nil || remote.down.Load() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
@@ -47,8 +60,11 @@ func (m *machine) serveOrigin() *httpRemote {
 		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 		backend.ServeHTTP(w, r)
 	}))
-	m.t.Cleanup(server.Close)
 	remote.handler = server.Config.Handler
+	m.t.Cleanup(func() {
+		remote.silent.Store(false)
+		server.Close()
+	})
 	remote.url = server.URL + "/" + filepath.Base(m.origin)
 	m.sh(`git remote set-url origin "$1"`, remote.url)
 	return remote

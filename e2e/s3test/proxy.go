@@ -48,6 +48,8 @@ type Rule struct {
 	Ops []Op
 	// Key is a part of the key.
 	Key string
+	// AtLeast, if not 0, is the shortest body that matches.
+	AtLeast int64
 	// Skip lets that many matching requests through first. Times is how many then suffer; 0 means all.
 	Skip, Times int
 	Fault       Fault
@@ -139,6 +141,9 @@ func (p *Proxy) record(request Request) Fault {
 	p.requests = append(p.requests, request)
 	for _, rule := range p.rules {
 		if len(rule.Ops) > 0 && !slices.Contains(rule.Ops, request.Op) || !strings.Contains(request.Key, rule.Key) {
+			continue
+		}
+		if rule.AtLeast > max(request.Bytes, 0) {
 			continue
 		}
 		if rule.matched++; rule.matched > rule.Skip && (rule.Times == 0 || rule.hits < rule.Times) {
