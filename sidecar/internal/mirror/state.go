@@ -104,6 +104,20 @@ func (r *Repository) readPart(objects *gitops.Reader, described snapshot.Part, t
 	return p, nil
 }
 
+// Index returns a Git directory's index, without its files' statuses.
+func (p *Part) Index(ctx context.Context) (*gitops.Index, error) {
+	base := p.Commit
+	if p.Bare {
+		base = ""
+	}
+	index := &gitops.Index{Version: p.IndexVersion, Undo: p.Undo}
+	listing, err := p.Repo.Scratch.List(ctx, base)
+	if err == nil {
+		index.Entries, err = p.IndexDiff.Apply(p.Repo.Format, listing)
+	}
+	return index, Damaged(ctx, err)
+}
+
 // Part returns the part with a key, or nil.
 func (r *Repository) Part(key string) *Part {
 	for _, p := range r.Parts {

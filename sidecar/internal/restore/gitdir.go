@@ -35,18 +35,9 @@ func merge(common, linked *mirror.Entry) *mirror.Entry {
 }
 
 // prepareIndex works out the index. Its files' statuses are filled in as they settle.
-func (g *gitDir) prepareIndex(ctx context.Context) error {
-	repo, base := g.Part.Repo, g.checkout.Commit
-	if g.checkout.Bare {
-		base = ""
-	}
-	listing, err := repo.Scratch.List(ctx, base)
-	if err != nil {
-		return mirror.Damaged(ctx, err)
-	}
-	g.entries = &gitops.Index{Version: g.checkout.IndexVersion, Undo: g.checkout.Undo}
-	g.entries.Entries, err = g.checkout.IndexDiff.Apply(repo.Format, listing)
-	return mirror.Damaged(ctx, err)
+func (g *gitDir) prepareIndex(ctx context.Context) (err error) {
+	g.entries, err = g.checkout.Index(ctx)
+	return err
 }
 
 func (g *gitDir) writeIndex() error {

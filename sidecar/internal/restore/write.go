@@ -158,19 +158,8 @@ func (w *writer) writeJob(objects *gitops.Reader, p *change, j *job) error {
 
 func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
 	switch {
-	case e.Kind == fs.ModeSymlink:
-		target, err := objects.Read(e.ID, gitops.Blob, unix.PathMax)
-		if err != nil {
-			return err
-		}
-		return dir.Symlink(string(target), e.Name)
-	case e.Kind == fs.ModeNamedPipe:
-		handle, err := dir.Open(".")
-		if err != nil {
-			return err
-		}
-		defer handle.Close()
-		return errors.Join(unix.Mkfifoat(int(handle.Fd()), e.Name, 0o600), dir.Chmod(e.Name, snapshot.FileMode(e.Perm)))
+	case e.Kind != 0:
+		return MakeLinkOrPipe(objects, dir, e.Name, e)
 	case e.Link != 0:
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -182,6 +171,26 @@ func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel
 		w.links[key] = p.inRoot(rel)
 	}
 	return p.writeFile(objects, dir, rel, e, written)
+}
+
+// MakeLinkOrPipe makes an entry that is a symbolic link or a named pipe, under a name that is free.
+func MakeLinkOrPipe(objects *gitops.Reader, root *os.Root, name string, e *mirror.Entry) error {
+	if e.Kind == fs.ModeSymlink {
+		target, err := objects.Read(e.ID, gitops.Blob, unix.PathMax)
+		if err != nil {
+			return err
+		}
+		return root.Symlink(string(target), name)
+	}
+	dir, err := root.Open(filepath.Dir(name))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Mkfifoat(int(dir.Fd()), filepath.Base(name), 0o600); err != nil {
+		return err
+	}
+	return root.Chmod(name, snapshot.FileMode(e.Perm))
 }
 
 func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {

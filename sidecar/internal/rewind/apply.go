@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -134,15 +131,12 @@ func (a *applier) write(ctx context.Context, c change) error {
 		return err
 	}
 	mode := snapshot.FileMode(c.to.Perm)
-	switch c.to.Kind {
-	case fs.ModeSymlink:
-		var target strings.Builder
-		if err := a.to.copy(ctx, c.to, &target); err != nil {
+	if c.to.Kind != 0 {
+		objects, err := a.to.reader(ctx, c.to.part)
+		if err != nil {
 			return err
 		}
-		return a.put(c.path, func(root *os.Root, temp string) error { return root.Symlink(target.String(), temp) })
-	case fs.ModeNamedPipe:
-		return a.put(c.path, func(root *os.Root, temp string) error { return makePipe(root, temp, mode) })
+		return a.put(c.path, func(root *os.Root, temp string) error { return restore.MakeLinkOrPipe(objects, root, temp, c.to.Entry) })
 	}
 	if linked, err := a.link(ctx, c); linked || err != nil {
 		return err
@@ -157,18 +151,6 @@ func (a *applier) write(ctx context.Context, c change) error {
 	return a.putFile(c.path, mode, func(f *os.File) error {
 		return restore.WriteSparse(f, func(w io.Writer) error { return a.to.copy(ctx, c.to, w) })
 	})
-}
-
-func makePipe(root *os.Root, name string, mode fs.FileMode) error {
-	dir, err := root.Open(filepath.Dir(name))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := unix.Mkfifoat(int(dir.Fd()), filepath.Base(name), 0o600); err != nil {
-		return err
-	}
-	return root.Chmod(name, mode)
 }
 
 // link makes a file another name of one that is in place already, if the target has it so.

@@ -10,23 +10,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/sidecar/internal/mirror"
 )
 
 // buildIndex returns the target's index, with the statuses that the present one has for the same blobs, so that Git
 // need not read every file again.
 func buildIndex(ctx context.Context, g gitDir) (*gitops.Index, error) {
-	repo, base := g.to.Repo, g.to.Commit
-	if g.to.Bare {
-		base = ""
-	}
 	present := make(chan []gitops.IndexEntry, 1)
 	go func() { present <- settledEntries(g) }()
-	listing, err := repo.Scratch.List(ctx, base)
-	index := &gitops.Index{Version: g.to.IndexVersion, Undo: g.to.Undo}
-	if err == nil {
-		index.Entries, err = g.to.IndexDiff.Apply(repo.Format, listing)
-	}
+	index, err := g.to.Index(ctx)
 	old := <-present
 	for i := range index.Entries {
 		e := &index.Entries[i]
@@ -37,7 +28,7 @@ func buildIndex(ctx context.Context, g gitDir) (*gitops.Index, error) {
 			e.Stat = old[0].Stat
 		}
 	}
-	return index, mirror.Damaged(ctx, err)
+	return index, err
 }
 
 // settledEntries returns the entries of the present index whose statuses can be trusted. Git doubts a file that is as

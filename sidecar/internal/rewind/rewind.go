@@ -2,7 +2,10 @@
 //
 // It saves the present first, and then writes the difference between that snapshot and the target. So it costs what
 // differs, it can be taken back by a rewind to the first snapshot, and a rewind that was killed completes when it is run
-// again. It never replaces or removes what the snapshot of the present does not hold, nor what the target left out.
+// again. A restore, which must trust nothing of its target, compares the whole disk instead; the two share the mirror,
+// and the code that makes a file or an index of it.
+//
+// It never replaces or removes what the snapshot of the present does not hold, nor what the target left out.
 package rewind
 
 import (
