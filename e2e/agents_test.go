@@ -105,3 +105,26 @@ func TestDoctorNoticesAnAgentThatIsNotWired(t *testing.T) {
 	}
 	m.fails(api.CodeUsage, "agent", "install", "emacs")
 }
+
+func TestClaudesServersComeBackWithoutTheirSecrets(t *testing.T) {
+	t.Parallel()
+	for name, padding := range map[string]string{"small": "10", "large enough for chunks": "9000000"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMachine(t)
+			m.start(withNotify)
+			m.sh(`cd; { printf '{"primaryApiKey": "old-secret", "theme": "plain-text", "cached": "'; head -c "$1" /dev/zero | tr '\0' ' '
+				echo '", "mcpServers": {"db": {"command": "serve", "env": {"DSN": "old-secret"}}, "web": {"headers": {"X-Id": "old-secret"}}}}'; } >.claude.json
+				cp .claude.json .claude.json.backup; mkdir -p .claude/backups; cp .claude.json .claude/backups; tuck sleep`, padding)
+			if m.storeHolds("old-secret") || !m.storeHolds("plain-text") {
+				t.Errorf("the store holds a secret, or lacks the settings")
+			}
+			m.destroy()
+			m.sh(`put ~/.claude.json '{"primaryApiKey": "new-secret"}'`)
+			prompt := verb[api.Woken](m, 0, "restore").Prompt
+			requireMentions(t, prompt, "mcpServers.db.env.DSN", "mcpServers.web.headers.X-Id")
+			requireEqual(t, "whether the key is called missing", strings.Contains(prompt, "primaryApiKey"), false)
+			requireMentions(t, m.sh(`tr -s ' ' <~/.claude.json`), `"serve"`, "plain-text", "new-secret")
+		})
+	}
+}

@@ -120,8 +120,11 @@ func (r *Reader) Read(ctx context.Context, format gitops.Format, source Source, 
 }
 
 func (r *Reader) read(ctx context.Context, format gitops.Format, file opened, secrets Secrets, sink Sink) (Content, error) {
-	if file.Size() >= ChunkAbove {
+	switch size := file.Size(); {
+	case size >= ChunkAbove && secrets == NoSecrets, size > largestScrubbed && secrets == InURLs:
 		return r.readChunks(ctx, format, file, sink)
+	case size > largestScrubbed:
+		return Content{}, fmt.Errorf("%w: it is too large to have its secrets taken out", ErrUnreadable)
 	}
 	r.buffer.Reset()
 	r.buffer.Grow(int(file.Size()) + bytes.MinRead)
@@ -132,6 +135,13 @@ func (r *Reader) read(ctx context.Context, format gitops.Format, file opened, se
 		secrets = NoSecrets
 	}
 	data, c := secrets.Scrub(r.buffer.Bytes())
+	if len(data) >= ChunkAbove {
+		chunked, err := new(Reader).readChunks(ctx, format, opened{SectionReader: io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))}, sink)
+		if err == nil {
+			chunked.Scrubbed, chunked.Details.Removed = c.Scrubbed, c.More().Removed
+		}
+		return chunked, err
+	}
 	c.ID = format.Sum(gitops.Blob, data)
 	var err error
 	c.Weight, err = sink(c.ID, data, false)

@@ -18,7 +18,11 @@ const (
 	// InURLs is for Git's logs, which quote remotes' addresses.
 	InURLs
 	InGitConfig
+	InClaudeConfig
 )
+
+// largestScrubbed bounds a file that is held in memory to be scrubbed.
+const largestScrubbed = 64 << 20
 
 // SecretsInGitDir returns the kind for a path in a Git directory.
 func SecretsInGitDir(rel string) Secrets {
@@ -41,6 +45,8 @@ func (s Secrets) Scrub(data []byte) (clean []byte, c Content) {
 		clean = exclude.ScrubURLs(data)
 	case InGitConfig:
 		clean, removed = exclude.ScrubGitConfig(data), exclude.RemovedSettings(data)
+	case InClaudeConfig:
+		clean, removed = exclude.ScrubClaudeConfig(data)
 	}
 	c.Scrubbed = !bytes.Equal(clean, data)
 	if len(removed) > 0 {

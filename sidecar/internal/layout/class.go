@@ -68,11 +68,11 @@ func (p Part) credential(path string) bool {
 	return p.rules.Credential(p.place(path))
 }
 
-// Forbids returns why the rules leave a file out, or "".
+// Forbids returns why the rules leave a file out, or "". Claude Code's config is saved less its [Class.Secrets].
 func (c *Class) Forbids(path string, tracked bool) api.Reason {
 	switch p := c.Part(); {
 	case p.Kind != snapshot.Worktree || tracked && p.Root.Kind != snapshot.Home:
-	case p.credential(path):
+	case p.credential(path) && (tracked || !exclude.IsClaudeConfig(path) || p.credential(filepath.Dir(path))):
 		return api.ReasonCredential
 	case !tracked && p.rules.Excluded(p.place(path)):
 		return api.ReasonExcluded
@@ -111,6 +111,8 @@ func (c *Class) Secrets(path string, tracked bool) content.Secrets {
 	root, name := c.Part().Root, filepath.Base(path)
 	switch {
 	case tracked && root.Kind != snapshot.Home:
+	case exclude.IsClaudeConfig(name):
+		return content.InClaudeConfig
 	case name == ".gitconfig", strings.HasPrefix(name, ".gitconfig") && root.Kind != snapshot.Workspace, strings.HasSuffix(path, "/git/config"):
 		return content.InGitConfig
 	case c.gitFiles != "":

@@ -101,7 +101,9 @@ func (d Disk) Apply(ctx context.Context, marks []Mark) (Disk, []string, error) {
 	d.unusable = maps.Clone(d.unusable)
 	// A repository that was given up on gets another chance when something in it changes, or it moves.
 	maps.DeleteFunc(d.unusable, func(gitDir, _ string) bool {
-		return slices.ContainsFunc(marks, func(m Mark) bool { return m.Ask&tree.Touch != 0 && (tree.Within(m.Path, gitDir) || tree.Within(gitDir, m.Path)) })
+		return slices.ContainsFunc(marks, func(m Mark) bool {
+			return m.Ask&tree.Touch != 0 && (tree.Within(m.Path, gitDir) || tree.Within(gitDir, m.Path))
+		})
 	})
 	return d.update(ctx, slices.Concat(marks, d.unwatched()))
 }

@@ -111,6 +111,9 @@ func (t *target) credential(p *placement, rel string) bool {
 	if t.manifest.Roots[p.Part.At.Root].Kind != snapshot.Home || t.Rules == nil || join(p.at, rel) == "" {
 		return false
 	}
+	if exclude.IsClaudeConfig(rel) && p.top.Find(rel) != nil && p.top.Find(rel).Kind == 0 { // it was saved less its secrets, and gets this machine's
+		rel = strings.TrimSuffix(strings.TrimSuffix(rel, filepath.Base(rel)), "/")
+	}
 	return t.Rules.Credential(exclude.Place{Path: join(p.at, rel), InHome: true})
 }
 

@@ -73,7 +73,7 @@ type Note struct {
 	Converted bool `json:"converted,omitempty"`
 	// Link is equal, and not 0, for names of one file.
 	Link uint64 `json:"link,omitempty"`
-	// Removed are the keys of the settings whose secrets were taken out of a Git config file.
+	// Removed are the keys of the settings whose secrets were taken out of Git's or Claude Code's config.
 	Removed []api.Path `json:"removed,omitempty"`
 }
 
