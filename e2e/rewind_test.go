@@ -213,6 +213,18 @@ func TestARewindInALinkedWorktreeMovesOnlyItsOwnBranch(t *testing.T) {
 	m.sh(`is "$(git branch --show-current), $(git log -1 --format=%s), $(git status --short)" "feature, Add the guide, "; is "$(git log -1 --format=%s main)" Theirs`)
 }
 
+func TestAWorktreeBesideTheWorkspaceIsRemovedAndMadeAgain(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.turn(`git worktree add -q ../feature; cd ../feature; put staged; git add staged; put untracked`)
+	feature := m.describeTree(m.path("feature"), ".")
+	undo := m.rewind().Undo
+	m.sh(`test ! -e ../feature; is "$(git worktree list | wc -l)" 1`)
+	m.rewind("--snapshot", undo)
+	requireSame(t, "the worktree", feature, m.describeTree(m.path("feature"), "."))
+}
+
 func TestADatabaseNeverMeetsTheLogOfALaterVersion(t *testing.T) {
 	t.Parallel()
 	needPrograms(t, "sqlite3")

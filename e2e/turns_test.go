@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tuck/tuck/e2e/s3test"
 	"github.com/tuck/tuck/sidecar/api"
 )
 
@@ -77,6 +78,47 @@ func TestATurnThatStartsWithNothingUnsavedCostsNothing(t *testing.T) {
 	m.start(withNotify)
 	m.sh(`put more; save; put most; tuck activity idle`)
 	requireEqual(t, "labels", m.labels(), "turn 1 start | turn 1 end")
+}
+
+func TestTurnsDoNotWaitForTheStore(t *testing.T) {
+	m, world := newS3Machine(t)
+	m.start(withNotify)
+	m.save()
+	held, release := s3test.Hold()
+	world.strike(held, "", s3test.Put)
+	m.sh(`put notes before`)
+	m.turn(`put notes one`)
+	m.turn(`put notes two`)
+	release()
+	m.sh(`tuck rewind; is "$(cat notes)" one; tuck rewind --turn 1; is "$(cat notes)" before`)
+}
+
+func TestTheTurnBeforeALostOneDoesNotPassForTheLast(t *testing.T) {
+	m, world := newS3Machine(t)
+	sidecar := m.start(withNotify)
+	m.turn(`put good`)
+	m.sh(`save; put between`)
+	world.strike(s3test.Stall, "", s3test.Put)
+	m.turn(`put bad`)
+	sidecar.kill()
+	world.proxy.Heal()
+	m.start(withNotify)
+	requireMentions(t, m.fails(api.CodeUnknownTurn, "rewind").Message, "could not be saved")
+	m.turn(`put worse`)
+	requireEqual(t, "changes", changesOf(m.rewind().Changes), "deleted worse")
+}
+
+func TestWritesThatChangeNothingKeepNothingAwake(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure(fmt.Sprintf("sleep.idle_after = \"2s\"\nhook.command = [\"sh\", \"-c\", \"cat >>%s\"]", m.path("events")))
+	m.sh(`put notes; : >"$ROOT/events"`)
+	m.start(withNotify)
+	const churn = `git fetch -q; for file in README notes; do cat $file >"$ROOT/copy"; mv "$ROOT/copy" $file; done; sleep 0.2; cat "$ROOT/events"`
+	eventually(t, "a release", func() bool { return strings.Contains(m.sh(churn), `"release"`) })
+	m.sh(churn)
+	verb[api.Decided](m, 0, "sleep")
+	requireEqual(t, "whether it was withdrawn", strings.Contains(m.sh(churn), "release_withdrawn"), false)
 }
 
 func TestAgentsKeepTheVMAwakeAndTheirTurnsApart(t *testing.T) {

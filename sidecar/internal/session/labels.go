@@ -18,6 +18,9 @@ type Label struct {
 	Target string
 	// Again gives an undo the number of the last rewind, which did not finish.
 	Again bool
+
+	// token tells one turn's start from another, before either has a number.
+	token string
 }
 
 // labelBook is what this VM knows of labels and the store may not.
@@ -27,13 +30,39 @@ type labelBook struct {
 	// Waiting has, by snapshot, the labels that go with the next write of the head. So a turn that starts with nothing
 	// unsaved costs no request.
 	Waiting map[string][]snapshot.Label `json:"waiting,omitempty"`
+	// Started is the token of the last turn's start that got a snapshot.
+	Started string `json:"started,omitempty"`
 }
 
 func (s *Session) labelsKey() string { return s.claimKey() + "/labels" }
 
+// expectStart notes a turn's start among labels, whose snapshot may yet fail or be lost with this process. Unnoticed,
+// that would make the turn before it pass for the last.
+func (s *Session) expectStart(labels []Label) []Label {
+	labels = slices.Clone(labels)
+	for i := range labels {
+		if labels[i].Kind == snapshot.TurnStart {
+			token := snapshot.NewID()
+			labels[i].token = token
+			s.expectedStart.Store(&token)
+			_ = s.state.Put(s.labelsKey()+"/expected", token) // on a full disk only a restart forgets it
+		}
+	}
+	return labels
+}
+
+func (s *Session) lastStartLost() bool {
+	token := s.expectedStart.Load()
+	if token == nil {
+		token = new(string)
+		_, _ = s.state.Get(s.labelsKey()+"/expected", token) // then none is known to be lost
+	}
+	return *token != "" && *token != s.labels.Started
+}
+
 // with returns the book once a snapshot that head lists has been given labels.
 func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int) labelBook {
-	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}}
+	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started}
 	maps.Copy(next.Open, b.Open)
 	maps.Copy(next.Waiting, b.Waiting)
 	add := func(id string, kind snapshot.LabelKind, number int) {
@@ -45,7 +74,7 @@ func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int)
 		switch label.Kind {
 		case snapshot.TurnStart:
 			maps.DeleteFunc(next.Open, func(_ string, open int) bool { return open <= number-keep })
-			next.Open[label.Agent] = number
+			next.Open[label.Agent], next.Started = number, label.token
 			add(id, label.Kind, number)
 		case snapshot.TurnEnd:
 			if open, found := next.Open[label.Agent]; found {
@@ -84,7 +113,7 @@ func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.H
 		if len(book.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}
-		return s.setLabels(labelBook{Open: book.Open})
+		return s.setLabels(labelBook{Open: book.Open, Started: book.Started})
 	}
 }
 

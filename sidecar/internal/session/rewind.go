@@ -16,12 +16,19 @@ import (
 // vaultDir is in the state directory.
 const vaultDir = "rewound"
 
-// Turn returns a turn's snapshots, with what the store does not know yet. Number 0 is the last turn.
+// Turn returns a turn's snapshots, once those that are waiting are stored. Number 0 is the last turn.
 func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
 	return withTurn(ctx, s, func() (Turn, error) {
+		if err := s.publishThrough(ctx, nil); err != nil {
+			return Turn{}, err
+		}
 		c, err := s.ownCatalog(ctx)
 		if err != nil {
 			return Turn{}, err
+		}
+		if number == 0 && s.lastStartLost() {
+			return Turn{}, api.Errorf(api.CodeUnknownTurn, "the start of the last turn could not be saved").
+				WithHint("`tuck list` shows the snapshots that were; name one with --snapshot or --turn")
 		}
 		return c.turn(number, s.labels.Waiting)
 	})
@@ -68,31 +75,39 @@ type RewindOptions struct {
 	Anyway bool
 }
 
-// Rewind puts the workspace back to a snapshot, in place. No save runs meanwhile.
+// Rewind puts the workspace back to a snapshot, in place. Nothing is captured or stored meanwhile.
 func (s *Session) Rewind(ctx context.Context, o RewindOptions) (rewind.Result, error) {
-	return withTurn(ctx, s, func() (result rewind.Result, err error) {
-		c, err := s.ownCatalog(ctx)
-		if err != nil {
-			return result, err
-		}
-		present, err := c.source(ctx, o.Present)
-		if err != nil {
-			return result, err
-		}
-		target, err := c.source(ctx, o.Target)
-		if err != nil {
-			return result, err
-		}
-		result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
-			Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.path(vaultDir),
-			Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
-			Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
-		})
-		if err != nil && api.CodeOf(err) != api.CodeUsage {
-			_ = os.RemoveAll(s.shelf.Dir) // it borrows objects, and Git may have pruned them
-		}
+	release, err := s.holdStill(ctx)
+	if err != nil {
+		return rewind.Result{}, err
+	}
+	defer release()
+	result, err := s.rewind(ctx, o)
+	return result, explain(err)
+}
+
+func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Result, err error) {
+	c, err := s.ownCatalog(ctx)
+	if err != nil {
 		return result, err
+	}
+	present, err := c.source(ctx, o.Present)
+	if err != nil {
+		return result, err
+	}
+	target, err := c.source(ctx, o.Target)
+	if err != nil {
+		return result, err
+	}
+	result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
+		Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.path(vaultDir),
+		Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
+		Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
 	})
+	if err != nil && api.CodeOf(err) != api.CodeUsage {
+		_ = os.RemoveAll(s.shelf.Dir) // it borrows objects, and Git may have pruned them
+	}
+	return result, err
 }
 
 // spared selects what a rewind never changes: tuck's own files, home, and the conversation wherever it is kept.

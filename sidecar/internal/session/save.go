@@ -190,6 +190,7 @@ func (r *saving) patience() upstream.Patience {
 // that came before. If the store fails, it is left for the next save to store.
 func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(context.Context) (Saved, error), err error) {
 	const allowance, lookAtStore = 16 << 20, 2 * time.Second
+	o.Labels = s.expectStart(o.Labels)
 	if _, known := s.queue.nextBase(); !known {
 		brief, cancel := context.WithTimeout(ctx, lookAtStore)
 		// If the store does not answer, the capture builds on nothing.

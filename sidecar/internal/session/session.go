@@ -125,6 +125,8 @@ type Session struct {
 	stopSettling func()
 	// keeper works outside the turn, for one caller at a time.
 	keeper warm.Keeper
+	// expectedStart is the token of the last turn's start that this process was asked to capture.
+	expectedStart atomic.Pointer[string]
 
 	disk     chan struct{}
 	capturer *capture.Capturer

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -11,14 +12,18 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
-// Reading returns the options for List, Show and the diffs, with the labels that the store does not have yet.
-func (s *Session) Reading(context.Context) Options {
-	o := s.options
+// Reading returns the options for List, Show and the diffs, with the labels that the store does not have yet. It
+// first stores the turns that are waiting. If that fails, the options are still good for the earlier ones.
+func (s *Session) Reading(ctx context.Context) (o Options, err error) {
+	if slices.ContainsFunc(s.queue.waiting(), func(d *draft) bool { return d.lasting }) {
+		_, err = withTurn(ctx, s, func() (none struct{}, err error) { return none, s.publishThrough(ctx, nil) })
+	}
+	o = s.options
 	var book labelBook
 	if _, err := s.state.Get(s.labelsKey(), &book); err == nil { // else the store's word must do
 		o.waiting = book.Waiting
 	}
-	return o
+	return o, err
 }
 
 func (c *catalog) addWaitingLabels() {
