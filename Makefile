@@ -3,6 +3,7 @@
 # make test      all tests; those that lack a prerequisite are skipped
 # make test-agents  the four coding agents, installed from npm, against a mock model
 # make lint      go vet and golangci-lint
+# make compat    check that all that the last release offered is still there
 # make bench     the benchmarks; TUCK_BENCH_LINUX names a Linux repository for the large ones
 # make soak      all tests under the race detector, with large counts and fresh seeds
 # make install   the binary, units, man pages and completions, under PREFIX
@@ -26,7 +27,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 SOURCES := go.mod go.sum $(shell find cmd gitops journal overlay policy sidecar -not -name '*_test.go' -not -path '*/testdata*')
 LDFLAGS = -X main.version=$(VERSION)
 
-.PHONY: build demo test test-unit test-e2e test-agents lint bench soak install uninstall package clean versitygw golangci-lint nfpm
+.PHONY: build demo test test-unit test-e2e test-agents lint compat bench soak install uninstall package clean versitygw golangci-lint nfpm apidiff
 .DELETE_ON_ERROR:
 
 build: $(BIN)/tuck $(BIN)/share
@@ -77,6 +78,10 @@ lint: golangci-lint
 	go vet -tags faults ./sidecar/internal/fault
 	golangci-lint run
 
+RELEASED ?= aebecc8
+compat: apidiff
+	.ci/compat $(RELEASED)
+
 ROOT = $(DESTDIR)$(PREFIX)
 UNITS = tuck.service tuck.socket tuck@.service tuck@.socket
 
@@ -111,7 +116,8 @@ clean:
 versitygw: MODULE = github.com/versity/versitygw/cmd/versitygw@v1.8.0
 golangci-lint: MODULE = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 nfpm: MODULE = github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
-versitygw golangci-lint nfpm:
+apidiff: MODULE = golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5
+versitygw golangci-lint nfpm apidiff:
 	@command -v $@ >/dev/null || { echo "installing $(MODULE)"; GOBIN="$(CURDIR)/.tools/bin" go install $(MODULE); }
 
 # The system that the e2e tests boot. They ask for it when they can use it.
