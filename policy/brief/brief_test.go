@@ -51,6 +51,33 @@ func TestPromptGivesTheFacts(t *testing.T) {
 	}
 }
 
+func TestEachDifferenceIsNamed(t *testing.T) {
+	pending := Files{First: []File{{Path: "it", Reason: "pending"}}, Total: 1}
+	for says, c := range map[string]struct {
+		differ func(*Wake)
+		resume bool
+	}{
+		"as you left it":            {func(*Wake) {}, true},
+		"`\"it\"`: `gone`":          {func(w *Wake) { w.Missing = []Gap{{"it", "gone"}} }, true},
+		"are back":                  {func(w *Wake) { w.Filled = []string{"it"} }, true},
+		"`\"key\"` in `\"file\"`":   {func(w *Wake) { w.Secrets = []Setting{{"file", "key"}} }, true},
+		"incomplete":                {func(w *Wake) { w.Incomplete = []string{"it"} }, true},
+		"refs were dropped":         {func(w *Wake) { w.DroppedRefs = []string{"it"} }, true},
+		"had not been uploaded yet": {func(w *Wake) { w.Point.LeftOut = pending }, true},
+		"caches were not saved":     {func(w *Wake) { w.Caches = []Cache{{Path: "it"}} }, true},
+		"`\"/a\"` is now at":        {func(w *Wake) { w.Moved = []Change{{"/a", "/b"}} }, false},
+		"the user was `\"a\"`":      {func(w *Wake) { w.User = Change{"a", "b"} }, false},
+		"`\"/chat\"` was not saved": {func(w *Wake) { w.Transcript, w.TranscriptLost = "/chat", true }, false},
+	} {
+		w := Wake{Point: point, Slept: true}
+		c.differ(&w)
+		prompt, err := w.Prompt("")
+		if requireMentions(t, prompt, says); err != nil || w.Resume() != c.resume || strings.Contains(prompt, "as you left it") != (says == "as you left it") {
+			t.Errorf("%s: resume is %v, %v:\n%s", says, w.Resume(), err, prompt)
+		}
+	}
+}
+
 func TestTemplates(t *testing.T) {
 	w := Wake{Point: point, Lost: Files{First: slices.Repeat([]File{{Path: "some/file.go"}}, 500), Total: 500}}
 	if prompt, err := w.Prompt("On {{.Branch}}\r\n"); err != nil || prompt != "On `\"fix/login\"`" {
@@ -86,11 +113,14 @@ func TestQuotedNamesAreInert(t *testing.T) {
 func TestTextsFitWhateverTheNames(t *testing.T) {
 	for _, name := range awkwardNames {
 		files := Files{First: slices.Repeat([]File{{Path: name, Reason: name, Bytes: 1 << 40, Stale: true}}, 300), Total: 1e9}
+		names := slices.Repeat([]string{name}, 100)
 		p := Point{ID: name, Commit: name, Branch: name, Operation: name, LeftOut: files}
 		prompt, err := Wake{
 			Point: p, Lost: files, Transcript: name, Newer: slices.Repeat([]Point{p}, 100),
 			Caches: slices.Repeat([]Cache{{name, name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
-			Remote: Remote{Known: true, Branch: name, Was: name},
+			Remote:         Remote{Known: true, Branch: name, Was: name},
+			TranscriptLost: true, Moved: slices.Repeat([]Change{{name, name}}, 100), User: Change{name, name}, Missing: slices.Repeat([]Gap{{name, name}}, 100),
+			Filled: names, Incomplete: names, DroppedRefs: names, Secrets: slices.Repeat([]Setting{{name, name}}, 100),
 		}.Prompt("")
 		if err != nil || len(prompt) >= 8<<10 {
 			t.Errorf("%.40q: a prompt of %d bytes, %v", name, len(prompt), err)
