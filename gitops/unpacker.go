@@ -25,6 +25,9 @@ type indexedPack struct {
 	pack, index *os.File
 	// fanout has, for each first byte of an ID, how many objects have that one or a lower.
 	fanout [256]uint32
+	// loaded is the whole of a small index, once there have been enough lookups to pay for reading it.
+	loaded  []byte
+	lookups int
 }
 
 // newUnpacker passes over the packs that it cannot read, which leaves them to Git. With none left it returns nil, which
@@ -76,7 +79,16 @@ func (p *indexedPack) offset(id ID, buffer []byte) int64 {
 	if id[0] > 0 {
 		low = int64(p.fanout[id[0]-1])
 	}
+	const often, small = 1000, 1 << 17
+	if p.lookups++; p.lookups == often && count <= small {
+		p.loaded = make([]byte, count*(size+8))
+		n, _ := p.index.ReadAt(p.loaded, int64(indexHeader))
+		p.loaded = p.loaded[:n]
+	}
 	read := func(at, length int64) []byte {
+		if at+length <= int64(len(p.loaded)) {
+			return p.loaded[at : at+length]
+		}
 		if _, err := p.index.ReadAt(buffer[:length], int64(indexHeader)+at); err != nil {
 			clear(buffer[:length])
 		}

@@ -25,6 +25,9 @@ func TestAReaderGivesWhatGitDoesFromFetchedPacks(t *testing.T) {
 			fields := strings.Fields(line)
 			id, err := ParseID(fields[0])
 			must(t, err)
+			for range 200 { // so that the later ones find the index in memory
+				objects.packs.find(id, Tag)
+			}
 			object, found := objects.packs.find(id, Type(fields[1]))
 			if isDelta := strings.Trim(fields[2], "0") != ""; found == isDelta {
 				t.Errorf("%s: found whole: %v", line, found)

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -102,29 +101,34 @@ func (w *writer) makeDirs(root *openRoot, path string) error {
 	return w.makeDir(root, path)
 }
 
-// write makes a change's directories, and then its files.
+// write makes a change's directories, and the files in each as soon as it is there.
 func (w *writer) write(ctx context.Context, p *change) error {
 	if err := w.makeDirs(p.root, p.inRoot("")); err != nil {
 		return err
 	}
-	for _, j := range p.jobs {
-		if err := w.makeDir(p.root, p.inRoot(j.rel)); err != nil {
-			return err
-		}
-	}
-	jobs := slices.DeleteFunc(slices.Clone(p.jobs), func(j *job) bool { return len(j.write) == 0 })
 	const mostWriters, jobsPerWriter = 8, 16
 	group, ctx := errgroup.WithContext(ctx)
-	var next atomic.Int64
-	for range min((len(jobs)+jobsPerWriter-1)/jobsPerWriter, runtime.GOMAXPROCS(0)+1, mostWriters) {
+	ready := make(chan *job, len(p.jobs))
+	group.Go(func() error {
+		defer close(ready)
+		for _, j := range p.jobs {
+			if err := w.makeDir(p.root, p.inRoot(j.rel)); err != nil {
+				return err
+			}
+			ready <- j
+		}
+		return nil
+	})
+	busy := slices.DeleteFunc(slices.Clone(p.jobs), func(j *job) bool { return len(j.write) == 0 })
+	for range min((len(busy)+jobsPerWriter-1)/jobsPerWriter, runtime.GOMAXPROCS(0)+1, mostWriters) {
 		group.Go(func() error {
 			objects, err := p.Part.Repo.Scratch.Reader(ctx)
 			if err != nil {
 				return err
 			}
 			defer objects.Close()
-			for i := next.Add(1) - 1; i < int64(len(jobs)); i = next.Add(1) - 1 {
-				if err := w.writeJob(objects, p, jobs[i]); err != nil {
+			for j := range ready {
+				if err := w.writeJob(objects, p, j); err != nil {
 					return mirror.Damaged(ctx, err)
 				}
 			}
@@ -135,6 +139,9 @@ func (w *writer) write(ctx context.Context, p *change) error {
 }
 
 func (w *writer) writeJob(objects *gitops.Reader, p *change, j *job) error {
+	if len(j.write) == 0 {
+		return nil
+	}
 	dir, err := p.root.OpenRoot(p.inRoot(j.rel))
 	if err != nil {
 		return err
