@@ -202,7 +202,7 @@ func TestCraftedSnapshotsWriteNothingOutsideTheRoots(t *testing.T) {
 			if api.CodeOf(err) != c.want {
 				t.Errorf("the restore ended with %q (%v), want %q", api.CodeOf(err), err, c.want)
 			}
-			if got := sh(t, dir, `ls -A outside; ls -A | grep -vxE 'outside|state|store|workspace' || :`); got != "kept\n" {
+			if got := sh(t, dir, `ls -A outside; ls -A | grep -vxE 'outside|state|store|workspace' || :`); got != "kept" {
 				t.Errorf("outside the roots there is now %q", got)
 			}
 		})

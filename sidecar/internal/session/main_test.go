@@ -1,42 +1,17 @@
 package session
 
 import (
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
-	"go.uber.org/goleak"
-
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/shelltest"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-func TestMain(m *testing.M) {
-	for name, value := range map[string]string{
-		"GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_AUTHOR_NAME": "test", "GIT_COMMITTER_NAME": "test",
-		"GIT_AUTHOR_EMAIL": "test@example.invalid", "GIT_COMMITTER_EMAIL": "test@example.invalid",
-	} {
-		_ = os.Setenv(name, value)
-	}
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { shelltest.Main(m) }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func sh(t testing.TB, dir, script string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "bash", "-ec", script)
-	cmd.Dir, cmd.Stderr = dir, t.Output()
-	out, err := cmd.Output()
-	must(t, err)
-	return string(out)
-}
+var must, sh = shelltest.Must, shelltest.Run
 
 // optionsIn returns a session whose workspace, home, state and store are in dir.
 func optionsIn(t testing.TB, dir string) Options {
@@ -57,4 +32,11 @@ func open(t testing.TB, o Options) *Session {
 	must(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
+}
+
+func save(t testing.TB, s *Session) Saved {
+	t.Helper()
+	saved, err := s.Save(t.Context(), SaveOptions{})
+	must(t, err)
+	return saved
 }

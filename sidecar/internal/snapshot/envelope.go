@@ -16,8 +16,15 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Format is the version of the stored format that this tuck writes, and the newest that it reads.
-const Format = 1
+// Each document is written in the oldest format that says all of it, so that an older tuck refuses only what it would
+// misread.
+const (
+	firstFormat = 1
+	// pinsFormat is for a head that lists missing parts. An older tuck would prune the only snapshot that has their work.
+	pinsFormat = 2
+	// Format is the newest that this tuck reads.
+	Format = pinsFormat
+)
 
 const maxDocument = 16 << 20
 
@@ -43,7 +50,7 @@ type envelope struct {
 	Body   json.RawMessage `json:"body"`
 }
 
-func wrap(body any) ([]byte, error) {
+func wrap(body any, format int) ([]byte, error) {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return nil, err
@@ -51,7 +58,7 @@ func wrap(body any) ([]byte, error) {
 	if len(data) > maxDocument/2 {
 		return nil, fmt.Errorf("the snapshot's description takes %d bytes, which is over the limit", len(data))
 	}
-	return fmt.Appendf(nil, `{"format":%d,"sha256":%q,"body":%s}`+"\n", Format, digest(data), data), nil
+	return fmt.Appendf(nil, `{"format":%d,"sha256":%q,"body":%s}`+"\n", format, digest(data), data), nil
 }
 
 // unwrap reports what it cannot read under the code damaged.
@@ -63,7 +70,7 @@ func unwrap(data []byte, into any, what string, damaged api.Code) error {
 		return api.Errorf(api.CodeNewerFormat, "%s has format %d, and this tuck reads up to %d", what, e.Format, Format).
 			WithHint("upgrade tuck")
 	case err != nil:
-	case e.Format < 1 || digest(e.Body) != e.SHA256:
+	case e.Format < firstFormat || digest(e.Body) != e.SHA256:
 		err = errors.New("it does not match its digest")
 	default:
 		err = json.Unmarshal(e.Body, into)

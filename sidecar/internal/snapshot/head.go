@@ -104,6 +104,13 @@ func (h *Head) Names(payload string) bool {
 	return slices.ContainsFunc(h.Snapshots, func(e Entry) bool { return slices.Contains(e.Payloads, payload) })
 }
 
+func (h *Head) format() int {
+	if slices.ContainsFunc(h.Snapshots, func(e Entry) bool { return len(e.Missing) > 0 }) {
+		return pinsFormat
+	}
+	return firstFormat
+}
+
 func (h *Head) wellFormed() bool {
 	malformed := func(id string) bool { return !wellFormedID(id) }
 	return !slices.ContainsFunc(h.Snapshots, func(e Entry) bool { return malformed(e.ID) || slices.ContainsFunc(e.Payloads, malformed) })

@@ -32,7 +32,7 @@ func (l *Line) Swap(ctx context.Context, head Head) error {
 
 func (l *Line) swap(ctx context.Context, head Head) error {
 	head.Nonce = NewID()
-	data, err := wrap(head)
+	data, err := wrap(head, head.format())
 	if err != nil {
 		return err
 	}

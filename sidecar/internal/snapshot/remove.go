@@ -64,7 +64,7 @@ func (h *Holding) headKeys() []string { return slices.Sorted(maps.Keys(h.heads))
 func (h *Holding) emptyHeads(ctx context.Context) (map[string]string, error) {
 	emptied := map[string]string{}
 	for _, key := range h.headKeys() {
-		empty, err := wrap(Head{Writer: remover, Nonce: NewID(), Snapshots: []Entry{}})
+		empty, err := wrap(Head{Writer: remover, Nonce: NewID(), Snapshots: []Entry{}}, firstFormat)
 		if err != nil {
 			return emptied, err
 		}

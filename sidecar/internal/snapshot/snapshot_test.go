@@ -103,3 +103,26 @@ func TestCompactionSparesALiveBase(t *testing.T) {
 		}
 	}
 }
+
+func TestCompactionKeepsThePiecesThatAreOfUse(t *testing.T) {
+	const mib = 1 << 20
+	chain := []Payload{
+		{ID: "first", Size: 1000, Estimate: 1000}, {ID: "used", Size: 8 * mib, Piece: true}, {ID: "second", Size: 1000},
+		{ID: "spent", Size: 16 * mib, Piece: true}, {ID: "third", Size: 1000}, {ID: "used too", Size: 4 * mib, Piece: true},
+	}
+	use := func(p Payload) float64 { return map[string]float64{"used": 1, "spent": 0.1, "used too": 0.9}[p.ID] }
+	for want, loses := range map[string]func([]Payload) bool{
+		// What follows a payload that goes may be a delta on it, unless it is a piece.
+		"first, used, second, used too":               func([]Payload) bool { return false },
+		"first, used, second, spent, used too":        func(shorter []Payload) bool { return StoredBytes(shorter) < 16*mib },
+		"first, used, second, spent, third, used too": func([]Payload) bool { return true },
+	} {
+		var kept []string
+		for _, p := range Compact(chain, 13*mib, use, loses) {
+			kept = append(kept, p.ID)
+		}
+		if got := strings.Join(kept, ", "); got != want {
+			t.Errorf("kept %s, want %s", got, want)
+		}
+	}
+}
