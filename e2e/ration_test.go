@@ -82,6 +82,31 @@ func TestSmallWorkIsStoredBeforeLargeContent(t *testing.T) {
 	}
 }
 
+func TestEditsAreStoredBeforeALargeHistory(t *testing.T) {
+	t.Parallel()
+	const manyFiles = `mkdir data; head -c 18M /dev/urandom | split -b 50k - data/; git add data; git commit -qm Data;`
+	for name, history := range map[string]string{
+		"of small files": manyFiles,
+		"with no remote": manyFiles + `git remote remove origin;`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			m, s3 := newS3Machine(t)
+			m.sh(history + `put README edited; put note`)
+			hold, release := s3test.Hold()
+			held := s3.strikeLarge(0, hold)
+			wait := m.begin(m.command(m.binary, "save", "--json"))
+			eventually(t, "a large upload", func() bool { return held() > 0 })
+			requireEqual(t, "whether the first snapshot is complete", m.listed()[0].Complete, false)
+			m.requireNewestHas(`is "$(cat README note)" $'edited\nnote'`)
+			release()
+			if saved := decode[api.Saved](t, wait(), 0); !saved.Complete || saved.UploadedBytes > 19<<20 {
+				t.Errorf("in the end, saved %+v", saved)
+			}
+			m.requireRestores(m.describe())
+		})
+	}
+}
+
 func TestLargeWorkIsStoredBeforeLargeOptionalContent(t *testing.T) {
 	m, s3 := newS3Machine(t)
 	m.sh(`echo a-build >.gitignore; noise a-build 45M; noise work 7M`)

@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -82,10 +83,10 @@ func (c *Capturer) goBack(ctx context.Context, s *share, history *gitstate.Histo
 	return err
 }
 
-// deferBlobs returns the large blobs that a history would send, if they would hold up the rest. The snapshot then does
+// deferBlobs returns the blobs that a history would send, if they would hold up the rest. The snapshot then does
 // without the commits or the index that need them.
 func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gitstate.Object, error) {
-	const largeBlob, tolerated = 1 << 20, 8 << 20
+	const tolerated = 8 << 20
 	if s.history.NeededBytes+s.history.OptionalBytes+s.history.StagedBytes <= tolerated {
 		return nil, nil
 	}
@@ -97,26 +98,34 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gi
 	if err != nil {
 		return nil, err
 	}
-	blobs, size, err := onlyBlobs(ctx, s.scratch, slices.DeleteFunc(objects, func(o gitstate.Object) bool { return o.Bytes < largeBlob }))
-	if err != nil || size <= tolerated {
+	blobs, err := bulkOf(ctx, s.scratch, objects)
+	if err != nil || bytesOf(blobs) <= tolerated {
 		return nil, err
 	}
-	committed := slices.ContainsFunc(blobs, func(blob gitstate.Object) bool { return !slices.Contains(s.history.Staged, blob) })
-	if !committed {
-		s.skipHistory(api.ReasonPending, size)
+	s.skipHistory(api.ReasonPending, bytesOf(blobs))
+	staged := map[gitops.ID]bool{}
+	for _, blob := range s.history.Staged {
+		staged[blob.ID] = true
+	}
+	if !slices.ContainsFunc(blobs, func(blob gitstate.Object) bool { return !staged[blob.ID] }) {
 		s.history, s.truncated = s.history.WithoutStaged(), true
 		return blobs, nil
 	}
 	history, git, err := s.history.Cut(ctx, s.scratch, stock.sentTips())
-	// With no commit to go back to, the files are as much to send as the history.
-	if err != nil || git.Checkouts[0].Base.Commit == "" {
+	if err != nil {
 		return nil, err
 	}
-	s.skipHistory(api.ReasonPending, size)
 	return blobs, c.goBack(ctx, s, history, git)
 }
 
-func onlyBlobs(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.Object) (blobs []gitstate.Object, size int64, err error) {
+// bulkOf returns the blobs that are worth sending apart from the other objects: the large ones, and the small ones too
+// if they are many. Those of one path stay together, so that they can be deltas on each other.
+func bulkOf(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.Object) (blobs []gitstate.Object, err error) {
+	const largeBlob, manySmall = 1 << 20, 16 << 20
+	large := slices.DeleteFunc(slices.Clone(objects), func(o gitstate.Object) bool { return o.Bytes < largeBlob })
+	if bytesOf(objects)-bytesOf(large) <= manySmall {
+		objects = large
+	}
 	names := make([]string, len(objects))
 	for i, object := range objects {
 		names[i] = object.ID.String()
@@ -124,10 +133,18 @@ func onlyBlobs(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.
 	infos, err := scratch.Inspect(ctx, names)
 	for i, info := range infos {
 		if info.Type == gitops.Blob {
-			blobs, size = append(blobs, objects[i]), size+objects[i].Bytes
+			blobs = append(blobs, objects[i])
 		}
 	}
-	return blobs, size, err
+	slices.SortStableFunc(blobs, func(a, b gitstate.Object) int { return strings.Compare(a.Path, b.Path) })
+	return blobs, err
+}
+
+func bytesOf(objects []gitstate.Object) (total int64) {
+	for _, object := range objects {
+		total += object.Bytes
+	}
+	return total
 }
 
 // fitFiles leaves out what does not fit in the room that the histories left. It goes by sizes alone, and looks at

@@ -15,7 +15,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/progress"
 )
 
-// smallEdit is the size under which a tracked file is sent whatever the allowance.
+// smallEdit is the size under which an edit is sent whatever the allowance.
 const smallEdit = 1 << 20
 
 // toRead is a file that a bundle lacks.
@@ -174,8 +174,11 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	return nil
 }
 
-// counted reports whether a file takes from the allowance.
-func counted(f *folder.File) bool { return f.Index == nil || f.Entry.Size >= smallEdit }
+// counted reports whether a file takes from the allowance. An edit does not: a small tracked file that is a new version
+// of HEAD's, or that differs from the index.
+func counted(f *folder.File) bool {
+	return f.Index == nil || f.Entry.Size >= smallEdit || f.Head == nil && f.ID == f.Index.ID
+}
 
 // worthTrying reports whether a file may fit in what is left of the allowance. A large one may, if most of it could be
 // in the store already.
