@@ -123,6 +123,7 @@ func TestRepliesHoldAgainstOpenAPI(t *testing.T) {
 	requireMentions(t, c.call("GET /v1/snapshot?snapshot=none", "", 404), `"code":"unknown_snapshot"`)
 	requireMentions(t, c.call("GET /v1/diff", "", 200), `"path":"more"`)
 	requireMentions(t, c.call("GET /v1/patch", "", 200), "+more")
+	requireMentions(t, c.call("POST /v1/fill", "", 200), `"missing":[]`)
 	requireMentions(t, c.call("POST /v1/save", "", 200), `"complete":true`)
 	requireMentions(t, c.call("POST /v1/save", "{}", 200), `"unchanged":true`)
 

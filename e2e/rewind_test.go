@@ -253,7 +253,7 @@ func TestWhatOnlyWorksWholeGoesBackWholeOrStays(t *testing.T) {
 	rewound := m.rewind()
 	must(t, server.Close())
 	requireEqual(t, "changes", changesOf(rewound.Changes), "deleted other")
-	requireMentions(t, fmt.Sprint(rewound.Kept, rewound.Warnings), "[app.db pg ", `app.db" did not go back, since a process has it open`)
+	requireMentions(t, fmt.Sprint(rewound.Kept, rewound.Warnings), "[app.db pg]", `app.db" did not go back, since a process has it open`)
 	eventually(t, "the database to go back", func() bool { return m.rewind("app.db").KeptTotal == 0 }) // a child that is being started shares the descriptor
 	m.sh(`is "$(cat pg/table), $(sqlite3 app.db 'select * from t')" "new, 1"`)
 }

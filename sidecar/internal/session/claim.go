@@ -25,7 +25,7 @@ type claim struct {
 
 // Claimed reports whether this VM has ever restored the session, or begun to save it. It asks the store nothing.
 func (s *Session) Claimed(ctx context.Context) (bool, error) {
-	return withTurn(ctx, s, func() (bool, error) { return s.claim.Writer != "", nil })
+	return atStore(ctx, s, func() (bool, error) { return s.claim.Writer != "", nil })
 }
 
 func (s *Session) claimKey() string { return "session/" + s.options.StoreName + "/" + s.options.Name }

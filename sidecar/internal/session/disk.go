@@ -35,7 +35,7 @@ func (s *Session) Watch(ctx context.Context, source Source) error {
 
 // atDisk does work with the capturer. It never waits for the store.
 func (s *Session) atDisk(ctx context.Context, work func() error) error {
-	release, err := s.take(ctx, s.disk)
+	release, err := s.take(ctx, s.diskLock)
 	if err != nil {
 		return err
 	}
@@ -44,22 +44,22 @@ func (s *Session) atDisk(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// holdStill takes the turn and the disk, with no draft waiting. So whatever is stored later is captured later.
+// holdStill takes both locks, with no draft waiting. So whatever is stored later is captured later.
 func (s *Session) holdStill(ctx context.Context) (release func(), err error) {
-	releaseTurn, err := s.take(ctx, s.turn)
+	releaseStore, err := s.take(ctx, s.storeLock)
 	if err != nil {
 		return nil, err
 	}
 	_ = s.publishThrough(ctx, nil) // their own saves hear of a failure
-	releaseDisk, err := s.take(ctx, s.disk)
+	releaseDisk, err := s.take(ctx, s.diskLock)
 	if err != nil {
-		releaseTurn()
+		releaseStore()
 		return nil, err
 	}
 	s.queue.trim(0)
 	return func() {
 		releaseDisk()
-		releaseTurn()
+		releaseStore()
 	}, nil
 }
 

@@ -22,7 +22,7 @@ type draft struct {
 	labels              []Label
 	interim             string
 
-	// What follows belongs to whoever has the turn. Listed means that the store was listed just before the capture.
+	// What follows belongs to whoever has the store lock. Listed means that the store was listed just before the capture.
 	listed, ended bool
 	outcome       outcome
 	failure       error

@@ -24,7 +24,7 @@ func (s *Session) Fill(ctx context.Context, request api.FillRequest) (api.Filled
 	if _, err := os.Lstat(filepath.Join(s.options.Workspace, snapshot.Unfinished)); err == nil {
 		return api.Filled{}, api.Errorf(api.CodeRestoreUnfinished, "a restore of %q has not finished", s.options.Workspace).WithHint("run `tuck restore`")
 	}
-	pins, err := withTurn(ctx, s, func() ([]pin, error) {
+	pins, err := atStore(ctx, s, func() ([]pin, error) {
 		err := s.main.Refresh(ctx)
 		return s.pins.outstanding(s.options.Name, s.main.Head), err
 	})
@@ -48,7 +48,7 @@ type filler struct {
 	*Session
 	// onlyVacant leaves alone a place in which a repository has been made since. Force overwrites even that one's work.
 	onlyVacant, force bool
-	// live means that the caller does not have the turn, and that each success is to be recorded at once.
+	// live means that the caller does not have the store lock, and that each success is to be recorded at once.
 	live bool
 
 	result  api.Filled
@@ -187,7 +187,7 @@ func (f *filler) forget(ctx context.Context, pins []pin) error {
 			f.result.Forgotten = append(f.result.Forgotten, gap.Path)
 		}
 	}
-	_, err := withTurn(ctx, f.Session, func() (none struct{}, err error) {
+	_, err := atStore(ctx, f.Session, func() (none struct{}, err error) {
 		for try := 0; len(pins) > 0 && (try == 0 || try < tries && errors.Is(err, store.ErrConflict)); try++ {
 			if err = f.refreshOwn(ctx); err == nil && f.main.Head.Newest() != "" {
 				err = f.main.Swap(ctx, pinBook{Closed: pins}.applied(f.options.Name, f.claim.head(f.main), true))

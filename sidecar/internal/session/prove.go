@@ -14,7 +14,7 @@ import (
 
 // Snapshots returns the main line's snapshots, newest first, if this VM owns the session.
 func (s *Session) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
-	return withTurn(ctx, s, func() ([]api.Snapshot, error) {
+	return atStore(ctx, s, func() ([]api.Snapshot, error) {
 		if err := s.refreshOwn(ctx); err != nil {
 			return nil, err
 		}
@@ -32,7 +32,7 @@ func (s *Session) source(ctx context.Context, id string) (mirror.Source, error) 
 // Verify proves a way back to a snapshot, if this VM still owns the session. Payloads that it has read back before
 // need only be unchanged. After a failure, the next save does not build on what failed.
 func (s *Session) Verify(ctx context.Context, id string) (api.Verified, error) {
-	return withTurn(ctx, s, func() (verified api.Verified, err error) {
+	return atStore(ctx, s, func() (verified api.Verified, err error) {
 		source, err := s.source(ctx, id)
 		if err == nil {
 			verified, err = s.shelf.Verify(ctx, source)
@@ -67,7 +67,7 @@ func (s *Session) forgetChain() {
 // are. HEAD, the index and each ref count as a path in their Git directory.
 func (s *Session) Lost(ctx context.Context, id string) (paths []api.Path, total int, err error) {
 	const most = 1000
-	paths, err = withTurn(ctx, s, func() ([]api.Path, error) { return s.lost(ctx, id) })
+	paths, err = atStore(ctx, s, func() ([]api.Path, error) { return s.lost(ctx, id) })
 	return paths[:min(len(paths), most)], len(paths), err
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// The caller of all that is here has the turn.
+// The caller of all that is here has the store lock.
 
 // queueRoom bounds the drafts that outlast a failure of the store.
 const queueRoom = 32 << 20

@@ -13,7 +13,7 @@ import (
 var errDropped = errors.New("the state that was captured could not be stored in time, and was given up for a later one")
 
 // queue holds the drafts that wait to be stored, oldest first, and the base for the next. It is safe for concurrent
-// use, but only whoever has the turn may drop a draft.
+// use, but only whoever has the store lock may drop a draft.
 type queue struct {
 	mu     sync.Mutex
 	drafts []*draft

@@ -24,7 +24,7 @@ const refillStage = "filling/roots"
 // ReplacedRoots returns the roots that are no longer the directories that this VM saved, though its state has survived:
 // a scratch disk was wiped, or a container began again from its image. The store is asked only if one looks so.
 func (s *Session) ReplacedRoots(ctx context.Context) ([]string, error) {
-	return withTurn(ctx, s, func() (replaced []string, err error) {
+	return atStore(ctx, s, func() (replaced []string, err error) {
 		files, _ := s.journal.Files() // without it, the directories themselves must tell
 		begun, roots := restore.Begun(s.path(refillStage)), s.options.roots()
 		signs := map[string]sign{}
@@ -150,7 +150,7 @@ func bornAfter(dir string, t time.Time) bool {
 
 // Refill restores some roots other than the workspace from the newest snapshot, and leaves the rest as they are.
 func (s *Session) Refill(ctx context.Context, dirs []string) (warnings []string, err error) {
-	return withTurn(ctx, s, func() ([]string, error) {
+	return atStore(ctx, s, func() ([]string, error) {
 		source, err := s.source(ctx, "")
 		if err != nil {
 			return nil, err

@@ -13,7 +13,7 @@ import (
 )
 
 // relearn reads from the last snapshot what a lost journal knew, so that a file which is left out now keeps its last
-// version. It reports whether it has learned anything, and fails only if the store does. The caller has the turn.
+// version. It reports whether it has learned anything, and fails only if the store does. The caller has the store lock.
 func (s *Session) relearn(ctx context.Context) (learned bool, err error) {
 	if s.last.manifest == nil || !s.forgetful.Load() {
 		return false, nil

@@ -15,7 +15,7 @@ type Release struct {
 }
 
 // releaseOrder is a release, or its withdrawal, that has yet to reach the claim. The claim belongs to whoever has the
-// turn, who may be in the middle of an upload.
+// store lock, who may be in the middle of an upload.
 type releaseOrder struct {
 	Release *snapshot.Release `json:"release,omitempty"`
 	Work    string            `json:"work,omitempty"`
@@ -29,7 +29,7 @@ func (s *Session) SetRelease(ctx context.Context, release *Release) error {
 	if err := s.orderRelease(release); err != nil {
 		return explain(err)
 	}
-	_, err := withTurn(ctx, s, func() (none struct{}, err error) { return none, s.writeClaim(ctx) })
+	_, err := atStore(ctx, s, func() (none struct{}, err error) { return none, s.writeClaim(ctx) })
 	if err != nil {
 		s.tracker.ExpectSave()
 	}

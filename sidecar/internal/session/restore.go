@@ -65,7 +65,7 @@ type Restored struct {
 
 // NeedsRestore reports whether the session has a snapshot, and this VM has neither restored nor saved it.
 func (s *Session) NeedsRestore(ctx context.Context) (bool, error) {
-	return withTurn(ctx, s, func() (bool, error) {
+	return atStore(ctx, s, func() (bool, error) {
 		_, err := os.Lstat(filepath.Join(s.options.Workspace, snapshot.Unfinished))
 		if unfinished := err == nil; s.claim.Writer != "" && !unfinished {
 			return false, nil
@@ -80,7 +80,7 @@ var errMoved = errors.New("the session was saved again during the restore")
 
 // Restore puts a snapshot on disk, and takes the session over. It must come before Watch.
 func (s *Session) Restore(ctx context.Context, o RestoreOptions) error {
-	_, err := withTurn(ctx, s, func() (struct{}, error) {
+	_, err := atStore(ctx, s, func() (struct{}, error) {
 		return struct{}{}, (&restoration{Session: s, RestoreOptions: o, next: claim{Writer: snapshot.NewID()}}).run(ctx)
 	})
 	return err

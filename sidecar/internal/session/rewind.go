@@ -18,7 +18,7 @@ const vaultDir = "rewound"
 
 // Turn returns a turn's snapshots, once those that are waiting are stored. Number 0 is the last turn.
 func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
-	return withTurn(ctx, s, func() (Turn, error) {
+	return atStore(ctx, s, func() (Turn, error) {
 		if err := s.publishThrough(ctx, nil); err != nil {
 			return Turn{}, err
 		}
@@ -36,7 +36,7 @@ func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
 
 // Resolve returns the ID of the snapshot that starts with a prefix.
 func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
-	return withTurn(ctx, s, func() (id string, err error) {
+	return atStore(ctx, s, func() (id string, err error) {
 		c, err := s.ownCatalog(ctx)
 		if err == nil {
 			_, id, err = c.resolve(prefix)

@@ -117,7 +117,7 @@ func (s *Session) saveInRounds(ctx context.Context, run *saving) (Saved, error) 
 
 // round stores the drafts that are waiting, and then one of the present state.
 func (s *Session) round(ctx context.Context, run *saving) (outcome, error) {
-	release, err := s.take(ctx, s.turn)
+	release, err := s.take(ctx, s.storeLock)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -194,7 +194,7 @@ func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(cont
 	if _, known := s.queue.nextBase(); !known {
 		brief, cancel := context.WithTimeout(ctx, lookAtStore)
 		// If the store does not answer, the capture builds on nothing.
-		_, _ = withTurn(brief, s, func() (none struct{}, err error) { return none, s.chooseLine(brief, false) })
+		_, _ = atStore(brief, s, func() (none struct{}, err error) { return none, s.chooseLine(brief, false) })
 		cancel()
 	}
 	run := &saving{SaveOptions: o, allowance: allowance, lasting: true}
@@ -207,7 +207,7 @@ func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(cont
 	}
 	return func(ctx context.Context) (Saved, error) {
 		err := persist(ctx, func() error {
-			release, err := s.take(ctx, s.turn)
+			release, err := s.take(ctx, s.storeLock)
 			if err != nil {
 				return err
 			}

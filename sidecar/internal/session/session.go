@@ -110,8 +110,8 @@ const trimAfter = 2 * time.Second
 
 // Session is a session with its state directory. It is safe for concurrent use.
 //
-// It has two locks that can be held for long, and each is a channel, so that waiting for it can be given up. The turn
-// is for work with the store, and comes first. The disk is for work with the capturer, and never waits for a network.
+// It has two locks that can be held for long, and each is a channel, so that waiting for it can be given up. The store
+// lock is for work with the store, and comes first. The disk lock is for the capturer, and never waits for a network.
 type Session struct {
 	options Options
 	state   *journal.State
@@ -123,19 +123,19 @@ type Session struct {
 	trim         *time.Timer
 	settling     sync.WaitGroup
 	stopSettling func()
-	// keeper works outside the turn, for one caller at a time.
+	// keeper works outside the store lock, for one caller at a time.
 	keeper warm.Keeper
 	// expectedStart is the token of the last turn's start that this process was asked to capture.
 	expectedStart atomic.Pointer[string]
 
-	disk     chan struct{}
+	diskLock chan struct{}
 	capturer *capture.Capturer
 
-	turn  chan struct{}
-	main  *snapshot.Line
-	side  *snapshot.Line
-	claim claim
-	last  last
+	storeLock chan struct{}
+	main      *snapshot.Line
+	side      *snapshot.Line
+	claim     claim
+	last      last
 	// labels are kept apart from the claim, which a restore replaces.
 	labels labelBook
 	pins   pinBook
@@ -165,7 +165,7 @@ type Session struct {
 // Open takes the state directory, which it creates if need be. It makes no request to the store.
 func Open(options Options) (*Session, error) {
 	s := &Session{
-		options: options, turn: make(chan struct{}, 1), disk: make(chan struct{}, 1), stopSettling: func() {},
+		options: options, storeLock: make(chan struct{}, 1), diskLock: make(chan struct{}, 1), stopSettling: func() {},
 		main: options.line(), works: map[string]string{},
 	}
 	s.options.Private = append(slices.Clone(options.Private), options.State)
@@ -255,7 +255,7 @@ func (s *Session) mendDirectory() error {
 	return errors.Join(os.MkdirAll(s.path(shelfDir), 0o700), os.MkdirAll(s.path(reposDir), 0o700), s.state.Reopen(), s.journal.Reopen())
 }
 
-// take waits for the turn or the disk, and returns the function that gives it up.
+// take waits for one of the two locks, and returns the function that gives it up.
 func (s *Session) take(ctx context.Context, lock chan struct{}) (release func(), err error) {
 	select {
 	case lock <- struct{}{}:
@@ -267,11 +267,11 @@ func (s *Session) take(ctx context.Context, lock chan struct{}) (release func(),
 		return nil, explain(err)
 	}
 	s.trim.Stop()
-	if lock == s.turn {
+	if lock == s.storeLock {
 		s.obeyOrder()
 	}
 	return func() {
-		if lock == s.turn {
+		if lock == s.storeLock {
 			s.queue.setBase(s.base())
 		}
 		s.trim.Reset(trimAfter)
@@ -279,9 +279,9 @@ func (s *Session) take(ctx context.Context, lock chan struct{}) (release func(),
 	}, nil
 }
 
-// withTurn does work in its turn, and gives its error a code.
-func withTurn[Result any](ctx context.Context, s *Session, work func() (Result, error)) (result Result, err error) {
-	release, err := s.take(ctx, s.turn)
+// atStore does work under the store lock, and gives its error a code.
+func atStore[Result any](ctx context.Context, s *Session, work func() (Result, error)) (result Result, err error) {
+	release, err := s.take(ctx, s.storeLock)
 	if err != nil {
 		return result, err
 	}

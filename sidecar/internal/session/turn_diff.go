@@ -16,7 +16,7 @@ import (
 // first stores the turns that are waiting. If that fails, the options are still good for the earlier ones.
 func (s *Session) Reading(ctx context.Context) (o Options, err error) {
 	if slices.ContainsFunc(s.queue.waiting(), func(d *draft) bool { return d.lasting }) {
-		_, err = withTurn(ctx, s, func() (none struct{}, err error) { return none, s.publishThrough(ctx, nil) })
+		_, err = atStore(ctx, s, func() (none struct{}, err error) { return none, s.publishThrough(ctx, nil) })
 	}
 	o = s.options
 	var book labelBook

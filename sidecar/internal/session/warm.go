@@ -26,7 +26,7 @@ func Warm(ctx context.Context, o Options) (api.Warmed, error) {
 var ErrNothingSaved = errors.New("nothing has been saved yet")
 
 // KeepCaches brings the session's own caches up to date in the store. The snapshot, if not empty, held all the work at
-// the time asOf. It takes the turn only for moments, so saves go on beside it.
+// the time asOf. It takes the store lock only for moments, so saves go on beside it.
 func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Time) (warm.Kept, error) {
 	defer s.trim.Reset(trimAfter)
 	if s.Status().Last == nil {
@@ -37,7 +37,7 @@ func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Tim
 		return warm.Kept{}, err
 	}
 	owner := func(ctx context.Context) (string, error) {
-		return withTurn(ctx, s, func() (string, error) {
+		return atStore(ctx, s, func() (string, error) {
 			err := s.refreshOwn(ctx)
 			if err == nil && s.main.Head.Newest() == "" { // it may have been removed
 				err = ErrNothingSaved
