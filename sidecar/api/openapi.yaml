@@ -241,7 +241,7 @@ components:
     Tier: { type: string, enum: [repository, agent_state, optional, never] }
     Reason:
       type: string
-      enum: [too_large, over_budget, unreadable, history_too_large, outside_roots, cache, credential, excluded, special_file, pending]
+      enum: [too_large, over_budget, unreadable, history_too_large, outside_roots, cache, credential, excluded, special_file, pending, changing]
     Skip:
       type: object
       required: [path, reason, tier, bytes]

@@ -25,6 +25,8 @@ func remedyFor(reason Reason) string {
 		return "delete, move or ignore what did not fit, or raise capture.max_total"
 	case ReasonUnreadable:
 		return "let the workspace's owner read what is unreadable, or name it in capture.exclude"
+	case ReasonChanging:
+		return "stop the server that keeps writing to its directory, or let it go idle"
 	case ReasonHistoryTooLarge:
 		return "check with `tuck doctor` that the Git remote answers and holds the history, or raise capture.max_total"
 	case ReasonOutsideRoots:

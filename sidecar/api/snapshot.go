@@ -55,6 +55,8 @@ const (
 	ReasonSpecial         Reason = "special_file"
 	// ReasonPending is for what is still being uploaded. A later snapshot will hold it.
 	ReasonPending Reason = "pending"
+	// ReasonChanging is for a directory that only works whole, and was written to each time that it was read.
+	ReasonChanging Reason = "changing"
 )
 
 // Skip is one path that a snapshot left out. In reports, a path in the workspace is relative to it, a path in home

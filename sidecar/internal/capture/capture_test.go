@@ -37,6 +37,8 @@ type saver struct {
 	capturer    *Capturer
 	base        Base
 	stored      Stored
+	// meanwhile is a script to run between each look at the disk and the reading of it.
+	meanwhile string
 }
 
 func cloned(t *testing.T) (work string) {
@@ -101,6 +103,9 @@ func (s *saver) capture(req Request) *Capture {
 	s.t.Helper()
 	for try := 1; ; try++ {
 		shelltest.Must(s.t, s.tracker.CatchUp(s.t.Context(), s.capturer))
+		if s.meanwhile != "" {
+			shelltest.Run(s.t, s.work, s.meanwhile)
+		}
 		c, err := s.capturer.Capture(s.t.Context(), req)
 		waiting, isWaiting := errors.AsType[Waiting](err)
 		for _, answered := range waiting {
@@ -200,5 +205,20 @@ func TestAWholeDirectoryIsLeftOutAsOneAndAnyOtherGivesWhatFits(t *testing.T) {
 		mkdir pg/base; head -c 200K /dev/zero | tee pg/base/table >scratch/download`, Unlimited)
 	if got := skipped(c); got != "pg over_budget, scratch/download over_budget" || !c.Content.Complete {
 		t.Errorf("left out %q", got)
+	}
+}
+
+func TestAWholeDirectoryThatKeepsChangingKeepsItsLastVersion(t *testing.T) {
+	s := watching(t, roomy)
+	s.after(`put .gitignore pg; put pg/PG_VERSION; put pg/table; put pg/index`, Unlimited)
+	s.meanwhile = `echo row | tee -a pg/table >>pg/index`
+	c := s.after(s.meanwhile+`; put x/a edit`, Unlimited)
+	if got := skipped(c); got != "pg changing stale" || c.Pending {
+		t.Errorf("left out %q", got)
+	}
+	s.requireWhole(c)
+	s.meanwhile = ""
+	if got := skipped(s.after(``, Unlimited)); got != "" {
+		t.Errorf("once it was quiet, left out %q", got)
 	}
 }

@@ -40,10 +40,11 @@ func (c *Capturer) readAll(ctx context.Context, d *draft) error {
 		if err := c.read(ctx, &r, files); err != nil {
 			return err
 		}
-		// A file that has gone may have moved, so the capture looks again. In the end it goes on without the file, whose
-		// mark is still to come.
+		// A file that has gone may have moved, and one that is changing may settle, so the capture looks again. In the end
+		// it goes on without the file, whose mark is still to come.
 		const mostRaces = 2
-		if c.races < mostRaces && slices.ContainsFunc(files, func(f toRead) bool { return f.Left == folder.Vanished }) {
+		raced := func(f toRead) bool { return f.Left == folder.Vanished || f.Left == folder.Changing }
+		if c.races < mostRaces && slices.ContainsFunc(files, raced) {
 			c.races++
 			return ErrAgain
 		}
@@ -155,11 +156,15 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	case !r.worthTrying(f, wasCarried && !current):
 		err = errAllowance
 	default:
+		// A server's files fit each other only as they were when all of them were seen.
+		cargo.Exact = cargo.Exact || f.InWhole()
 		read, err = r.stage(ctx, reader, f, cargo.Source, earlier)
 	}
 	switch {
 	case errors.Is(err, errAllowance):
 		f.Left = folder.Pending
+	case errors.Is(err, content.ErrGone) && f.InWhole():
+		f.Left = folder.Changing
 	case errors.Is(err, content.ErrGone):
 		f.Left = folder.Vanished
 	case errors.Is(err, content.ErrUnreadable):

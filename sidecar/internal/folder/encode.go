@@ -48,8 +48,8 @@ func (f *File) reason() api.Reason {
 		return api.ReasonTooLarge
 	case f.sub.Has(Rationed):
 		return api.ReasonOverBudget
-	case len(deferred) > 0 && deferred[0].Left == Pending:
-		return api.ReasonPending
+	case len(deferred) > 0 && deferred[0].Left.missing():
+		return reasons[deferred[0].Left]
 	}
 	return api.ReasonUnreadable
 }

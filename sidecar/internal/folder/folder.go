@@ -68,11 +68,12 @@ type Left uint8
 // The reasons.
 const (
 	Included Left = iota
-	// A file that is left out for one of these four keeps its last saved version.
+	// A file that is left out for one of these five keeps its last saved version.
 	TooLarge
 	OverBudget
 	Unreadable
 	Pending
+	Changing
 	// These are left out by rule.
 	Cache
 	Credential
@@ -87,7 +88,7 @@ const (
 
 var reasons = [...]api.Reason{
 	TooLarge: api.ReasonTooLarge, OverBudget: api.ReasonOverBudget, Unreadable: api.ReasonUnreadable, Pending: api.ReasonPending,
-	Cache: api.ReasonCache, Credential: api.ReasonCredential, Excluded: api.ReasonExcluded, Special: api.ReasonSpecial, Vanished: "",
+	Changing: api.ReasonChanging, Cache: api.ReasonCache, Credential: api.ReasonCredential, Excluded: api.ReasonExcluded, Special: api.ReasonSpecial, Vanished: "",
 }
 
 func leftFor(reason api.Reason) Left { return Left(slices.Index(reasons[:], reason)) }
@@ -178,6 +179,9 @@ func (f *File) Source() content.Source {
 
 // Companion reports whether it is named as a companion of the file beside it, should that be a database.
 func (f *File) Companion() bool { return f.companion }
+
+// InWhole reports whether it lies in a directory that is saved with all of its files or with none.
+func (f *File) InWhole() bool { return f.folder.inWhole() }
 
 // Alone reports whether the file is of use without its neighbours.
 func (f *File) Alone() bool { return !f.logged && !f.companion && !f.folder.inWhole() }

@@ -102,7 +102,7 @@ func (f *File) traits() Trait {
 		traits |= oversize
 	case OverBudget:
 		traits |= Rationed
-	case Unreadable, Pending, Vanished:
+	case Unreadable, Pending, Changing, Vanished:
 		traits |= when(e.Dir == nil, Deferred)
 	default:
 	}

@@ -53,10 +53,11 @@ func causeOf(err error) sleep.Cause {
 }
 
 // staysPartial reports whether saves will be partial until something changes on the disk. A file may become
-// readable without that, and history stops counting when its remote answers again.
+// readable without that, a server may pause, and history stops counting when its remote answers again.
 func staysPartial(skipped api.Skipped) bool {
+	passing := []api.Reason{api.ReasonUnreadable, api.ReasonChanging, api.ReasonHistoryTooLarge}
 	return slices.ContainsFunc(skipped.Totals, func(t api.SkipTotal) bool {
-		return isRequired(t.Tier, t.Reason) && t.Reason != api.ReasonUnreadable && !isHistory(t.Tier, t.Reason)
+		return isRequired(t.Tier, t.Reason) && !slices.Contains(passing, t.Reason)
 	})
 }
 

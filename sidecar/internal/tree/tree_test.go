@@ -40,7 +40,9 @@ func (*plainGuide) Refine(class int, _ string, names []string) (int, bool) {
 	return class, false
 }
 
-func (*plainGuide) Wants(_ *int, path string, _ *unix.Stat_t) bool { return filepath.Base(path) != "unwanted" }
+func (*plainGuide) Wants(_ *int, path string, _ *unix.Stat_t) bool {
+	return filepath.Base(path) != "unwanted"
+}
 
 func (g *plainGuide) Entering(_ int, path string, _ uint64) {
 	g.mu.Lock()
