@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/budget"
 	"github.com/tuck/tuck/sidecar/internal/carry"
 	"github.com/tuck/tuck/sidecar/internal/folder"
@@ -104,7 +105,8 @@ func (d *draft) load(blobs map[string][]gitstate.Object) *carry.Load {
 	load := &carry.Load{Total: d.estimate()}
 	for _, b := range d.bundles {
 		if len(blobs[b.key]) > 0 {
-			load.Lots = append(load.Lots, carry.Lot{Repository: b.key, Scratch: b.scratch, Has: b.stock.inChain, Blobs: blobs[b.key]})
+			sent := func(id gitops.ID) bool { return b.listed[id] || b.stock.inChain(id) }
+			load.Lots = append(load.Lots, carry.Lot{Repository: b.key, Scratch: b.scratch, Has: sent, Blobs: blobs[b.key]})
 		}
 	}
 	if len(load.Lots) > 0 {

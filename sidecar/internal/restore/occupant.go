@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -84,6 +85,25 @@ func (t *target) inspectWorktree(ctx context.Context, r *snapshot.Repository, p 
 			WithHint("restore into an empty directory")
 	}
 	return o, nil
+}
+
+// guardImage stands in for the plan when the snapshot cannot be fetched. It refuses an image whose workspace is no
+// repository, and holds more than what the snapshot left out.
+func (t *target) guardImage(found survey) error {
+	_, top := t.manifest.Top()
+	if !t.Image || !found.guarded[top.Key] || found.occupants[top.Key] != nil {
+		return nil
+	}
+	entries, _ := os.ReadDir(t.dir(top)) // what cannot be listed shows no work
+	for _, e := range entries {
+		if slices.ContainsFunc(t.manifest.Skipped.Entries, func(s api.Skip) bool { return within(string(s.Path), e.Name()) }) {
+			continue
+		}
+		if err := t.requireEmpty(t.dir(top), filepath.Join(t.dir(top), e.Name())); api.CodeOf(err) == api.CodeTargetHasWork {
+			return err
+		}
+	}
+	return nil
 }
 
 // ignored reports whether the repository that stands in the workspace ignores a part's directory.

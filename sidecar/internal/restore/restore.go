@@ -8,6 +8,7 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -116,19 +117,25 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 		_ = flushed() // a restore that succeeds has heard this already
 		err = blameWarm(ctx, t, w, l, err)
 	}()
-	group, both := errgroup.WithContext(ctx)
+	// Work in the target is the better reason to give: it is the one that no later try can mend.
+	var fetchErr error
+	var group errgroup.Group
+	fetching, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 	group.Go(func() (err error) {
-		found, err = inspect(both, t)
-		return err
-	})
-	group.Go(func() (err error) {
-		if m, err = fetch(both, t, source, versions, w); err == nil {
-			l, err = arrange(both, t, m)
+		if found, err = inspect(ctx, t); err != nil {
+			giveUp()
 		}
 		return err
 	})
+	if m, fetchErr = fetch(fetching, t, source, versions, w); fetchErr == nil {
+		l, fetchErr = arrange(fetching, t, m)
+	}
 	if err := group.Wait(); err != nil {
 		return Result{}, err
+	}
+	if fetchErr != nil {
+		return Result{}, cmp.Or(t.guardImage(found), fetchErr)
 	}
 	w.Expect(func(rel string) ([]byte, error) { return l.read(ctx, rel) })
 	planned, err := makePlan(ctx, t, l, found)
