@@ -152,18 +152,28 @@ func (s *Scratch) Weigh(ctx context.Context, r Reach) (int64, error) {
 
 // DiskSizes returns the space that each object takes here, or -1 for one that is missing.
 func (s *Scratch) DiskSizes(ctx context.Context, objects []Named) ([]int64, error) {
-	names := make([]string, len(objects))
+	sizes := make([]int64, len(objects))
+	var names []string
+	var asked []int
 	for i, object := range objects {
-		names[i] = object.ID.String()
+		if len(names) == 0 { // once Git has to be asked, it is quicker to ask it about all
+			if size, found := s.looseSize(object.ID); found {
+				sizes[i] = size
+				continue
+			}
+		}
+		names, asked = append(names, object.ID.String()), append(asked, i)
 	}
 	infos, err := s.inspect(ctx, names, "objectsize:disk")
-	sizes := make([]int64, len(infos))
-	for i, info := range infos {
-		if sizes[i] = info.Size; info.ID == "" {
-			sizes[i] = -1
+	if err != nil {
+		return nil, err
+	}
+	for k, info := range infos {
+		if sizes[asked[k]] = info.Size; info.ID == "" {
+			sizes[asked[k]] = -1
 		}
 	}
-	return sizes, err
+	return sizes, nil
 }
 
 // Depth returns the --depth at which a fetch of tips brings all of their history that is here.

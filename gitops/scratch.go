@@ -18,6 +18,8 @@ type Scratch struct {
 
 	// access is how the user's repository reaches its remotes.
 	access []Setting
+	// borrowed is the directory of the user's objects, or "".
+	borrowed string
 }
 
 // NewScratch opens the scratch repository at dir, and creates it if need be.
@@ -56,7 +58,8 @@ func (s *Scratch) Borrow(r *Repo) error {
 	if err != nil {
 		return err
 	}
-	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(filepath.Join(r.CommonDir, "objects"))
+	s.borrowed = filepath.Join(r.CommonDir, "objects")
+	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(s.borrowed)
 	return errors.Join(s.write("objects/info/alternates", `"`+quoted+"\"\n"), s.SetShallow(shallow))
 }
 

@@ -73,14 +73,20 @@ func (b *bundle) rely(id gitops.ID) bool {
 	return spare != ""
 }
 
-// stage keeps an object, unless the stock has it. Key is the same for the versions of one file or directory. It returns
+// stage keeps an object, unless the stock has it. Path is the same for the versions of one file or directory. It returns
 // an estimate of the object's size by itself, and of what it adds to the bundle; both are 0 if it adds nothing.
-func (b *bundle) stage(key string, id gitops.ID, t gitops.Type, data []byte, earlier recentVersion) (weight, cost int64, err error) {
-	// Git could save no more than this by looking for a base, or for a better one.
-	const negligible = 400
+func (b *bundle) stage(path string, id gitops.ID, t gitops.Type, data []byte, earlier recentVersion) (weight, cost int64, err error) {
 	if b.stock.has(id) || b.staged.Has(id) {
 		return 0, 0, nil
 	}
+	return b.keep(path, id, t, data, earlier)
+}
+
+// keep stages an object in the smallest form that needs no Git process, if that is small enough.
+func (b *bundle) keep(path string, id gitops.ID, t gitops.Type, data []byte, earlier recentVersion) (weight, cost int64, err error) {
+	// Git could save no more than negligible by looking for a base, or for a better one. It would find none for a small
+	// object that is unlike its own last version.
+	const negligible, small = 400, 4 << 10
 	var delta []byte
 	if len(earlier.data) > 0 && (b.stock.inChain(earlier.id) || b.baseAtHand(earlier.id)) {
 		delta = gitops.Delta(earlier.data, data)
@@ -89,14 +95,14 @@ func (b *bundle) stage(key string, id gitops.ID, t gitops.Type, data []byte, ear
 	case delta != nil && len(delta) < max(len(data)/2, negligible/2):
 		weight, cost = 1+earlier.weight*int64(len(data))/int64(len(earlier.data)), int64(len(delta))
 		err = errors.Join(b.verbatim.AddDelta(id, earlier.id, delta), b.staged.AddBase(id, t, data))
-	case len(data) < negligible:
+	case len(data) < negligible, delta != nil && len(data) < small:
 		weight, err = b.verbatim.Add(id, t, data)
 		cost, err = weight, errors.Join(err, b.staged.AddBase(id, t, data))
 	default:
 		weight, err = b.staged.Add(id, t, data)
 		cost = weight
 	}
-	b.recent.put(b.recentKey(t, key), recentVersion{id, data, weight})
+	b.recent.put(b.recentKey(t, path), recentVersion{id, data, weight})
 	return weight, cost, ownFault(err)
 }
 
@@ -106,7 +112,35 @@ func (b *bundle) baseAtHand(id gitops.ID) bool {
 	return b.git.Holds(id) && !b.incoming[id] && b.stock.holder(b.stock.spares, id) == "" && !b.git.Partial()
 }
 
-func (b *bundle) recentKey(t gitops.Type, key string) string { return string(t) + b.key + key }
+func (b *bundle) recentKey(t gitops.Type, path string) string { return string(t) + b.key + path }
+
+// earlier returns the last version that was staged at a path, if it is still remembered.
+func (b *bundle) earlier(t gitops.Type, path string) recentVersion {
+	return b.recent.get(b.recentKey(t, path))
+}
+
+// stageIncoming stages the repository's own objects, if they are the few that a commit has just written.
+func (b *bundle) stageIncoming() error {
+	const few = 256
+	if len(b.incoming) > few {
+		return nil
+	}
+	room := recentRoom / 2
+	for _, object := range b.objects {
+		if !b.incoming[object.ID] || b.staged.Has(object.ID) {
+			continue
+		}
+		t, data, found := b.scratch.Loose(object.ID, min(room, largestRecent))
+		if !found {
+			continue
+		}
+		room -= len(data)
+		if _, _, err := b.keep(object.Path, object.ID, t, data, b.earlier(t, object.Path)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // stageChunk is stage for a piece of a large file, which is never a delta.
 func (b *bundle) stageChunk(id gitops.ID, data []byte) (weight int64, err error) {
@@ -124,10 +158,10 @@ func (b *bundle) send(id gitops.ID, path string) {
 	}
 }
 
-// put stages and sends an object. Part tells one part's paths from another's. A failure is kept in b.err.
-func (b *bundle) put(part string, t gitops.Type, data []byte, path string) gitops.ID {
+// put stages and sends an object. A failure is kept in b.err.
+func (b *bundle) put(t gitops.Type, data []byte, path string) gitops.ID {
 	id := b.scratch.Format.Sum(t, data)
-	if _, _, err := b.stage(part+":"+path, id, t, data, b.recent.get(b.recentKey(t, part+":"+path))); b.err == nil {
+	if _, _, err := b.stage(path, id, t, data, b.earlier(t, path)); b.err == nil {
 		b.err = err
 	}
 	b.send(id, path)
@@ -140,7 +174,7 @@ func (b *bundle) sendContent(c content.Content, path string) {
 		for _, chunk := range chunks {
 			b.send(chunk, "")
 		}
-		b.put("chunks", gitops.Tree, content.ChunkTree(chunks), path)
+		b.put(gitops.Tree, content.ChunkTree(chunks), path)
 		return
 	}
 	b.send(c.ID, path)
@@ -161,6 +195,9 @@ func (b *bundle) prerequisites() []gitops.ID {
 
 // write writes the bundle that follows a chain. The staged objects stay, under the payload's name, for later deltas.
 func (b *bundle) write(ctx context.Context, w io.Writer, chain []snapshot.Payload, payload string) error {
+	if err := b.stageIncoming(); err != nil {
+		return err
+	}
 	if err := b.staged.Install(payload); err != nil {
 		return ownFault(err)
 	}

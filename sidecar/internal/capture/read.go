@@ -142,7 +142,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	b, cargo := f.bundle, r.cargo(&f.File)
 	carried, wasCarried := r.carried(&f.File)
 	current := wasCarried && carried.ID != "" && carried.Status == cargo.Status && carried.Touches == cargo.Touches
-	earlier := b.recent.get(b.recentKey(gitops.Blob, cargo.Path))
+	earlier := b.earlier(gitops.Blob, f.Rel())
 	// With its last version at hand, a file that Git has staged is quicker to send from here.
 	if f.Hashed && (b.stock.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
 		f.Hashed = false
@@ -157,7 +157,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 		err = errAllowance
 	default:
 		// A server's files fit each other only as they were when all of them were seen.
-		cargo.Exact = cargo.Exact || f.InWhole()
+		cargo.Exact, cargo.Exposed = cargo.Exact || f.InWhole(), f.Hashed
 		read, err = r.stage(ctx, reader, f, cargo.Source, earlier)
 	}
 	switch {
@@ -209,7 +209,7 @@ func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, 
 			weight, err = b.stageChunk(id, data)
 			cost = weight
 		} else {
-			weight, cost, err = b.stage(source.Path, id, gitops.Blob, data, earlier)
+			weight, cost, err = b.stage(f.Rel(), id, gitops.Blob, data, earlier)
 		}
 		taken += cost
 		if err == nil && cost > 0 && counted(&f.File) && r.left.Add(-cost) < 0 {

@@ -11,6 +11,9 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
+// stateName stands for the path of the state commit's own tree, which is no version of a worktree's top.
+const stateName = "/"
+
 // record makes the repository's commits, sends all that they lead to, and returns its entry in the manifest. Its files
 // must have been read.
 func (b *bundle) record(ctx context.Context) (record snapshot.Repository, err error) {
@@ -31,8 +34,8 @@ func (b *bundle) record(ctx context.Context) (record snapshot.Repository, err er
 			return record, err
 		}
 	}
-	top := b.put("state", gitops.Tree, gitops.EncodeTree(state), "")
-	record.State = b.put("state", gitops.Commit, gitops.EncodeCommit(top, worktrees, "tuck: state"), "")
+	top := b.put(gitops.Tree, gitops.EncodeTree(state), stateName)
+	record.State = b.put(gitops.Commit, gitops.EncodeCommit(top, worktrees, "tuck: state"), stateName)
 	b.commits = slices.Insert(worktrees, 0, record.State)
 	return record, b.err
 }
@@ -53,7 +56,7 @@ func (b *bundle) withBlob(entries []gitops.TreeEntry, dir, name string, data []b
 	if len(data) == 0 {
 		return entries
 	}
-	return append(entries, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: b.put("state", gitops.Blob, data, tree.Join(dir, name))})
+	return append(entries, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: b.put(gitops.Blob, data, tree.Join(dir, name))})
 }
 
 // withTree adds a directory to the state commit's entries, unless it is empty.
@@ -61,7 +64,7 @@ func (b *bundle) withTree(state []gitops.TreeEntry, name string, entries []gitop
 	if len(entries) == 0 {
 		return state
 	}
-	return append(state, gitops.TreeEntry{Name: name, Mode: gitops.ModeTree, ID: b.put("state", gitops.Tree, gitops.EncodeTree(entries), name)})
+	return append(state, gitops.TreeEntry{Name: name, Mode: gitops.ModeTree, ID: b.put(gitops.Tree, gitops.EncodeTree(entries), name)})
 }
 
 // recordPart returns a part's entry in the manifest, and its tree in the state commit.
@@ -71,7 +74,6 @@ func (b *bundle) recordPart(p *part) (snapshot.Part, gitops.ID) {
 		Key: p.Key(), Kind: p.Kind, At: p.At, Mode: p.Top.Mode & 0o7777, Umask: p.folder.Setting().Umask,
 		Entries: top.Entries, Bytes: top.Bytes, Rehomed: p.Root.Host != "",
 	}
-	put := func(t gitops.Type, data []byte, path string) gitops.ID { return b.put(record.Key, t, data, path) }
 	// A worktree's files have the paths that they have in HEAD, so that Git finds their earlier versions.
 	path := tree.Join(record.Key, snapshot.FilesEntry)
 	if p.Kind == snapshot.Worktree {
@@ -79,14 +81,14 @@ func (b *bundle) recordPart(p *part) (snapshot.Part, gitops.ID) {
 	}
 	for _, held := range p.folder.Unstored(b.has) {
 		if data := p.pinned(&held.File); data != nil {
-			put(gitops.Blob, *data, tree.Join(path, held.Rel()))
+			b.put(gitops.Blob, *data, tree.Join(path, held.Rel()))
 		} else {
 			b.sendContent(held.Version.Content, tree.Join(path, held.Rel()))
 		}
 	}
-	p.folder.Emit(b.has, path, tree.Join(record.Key, snapshot.NotesEntry), put)
+	p.folder.Emit(b.has, path, tree.Join(record.Key, snapshot.NotesEntry), b.put)
 	if top.Tree == "" {
-		top.Tree = put(gitops.Tree, nil, path)
+		top.Tree = b.put(gitops.Tree, nil, path)
 	}
 	entries := []gitops.TreeEntry{{Name: snapshot.FilesEntry, Mode: gitops.ModeTree, ID: top.Tree}}
 	if top.Notes != "" {
@@ -98,11 +100,11 @@ func (b *bundle) recordPart(p *part) (snapshot.Part, gitops.ID) {
 			gitDir := b.parts[slices.IndexFunc(b.parts, func(other part) bool { return other.Path == p.GitDir })]
 			record.GitDir, parents = gitDir.Key(), gitops.Distinct([]gitops.ID{p.checkout.Base.Commit})
 		}
-		record.Commit = put(gitops.Commit, gitops.EncodeCommit(top.Tree, parents, "tuck: worktree"), "")
+		record.Commit = b.put(gitops.Commit, gitops.EncodeCommit(top.Tree, parents, "tuck: worktree"), "")
 	} else {
 		entries = b.recordCheckout(p, &record, entries)
 	}
-	return record, put(gitops.Tree, gitops.EncodeTree(entries), record.Key)
+	return record, b.put(gitops.Tree, gitops.EncodeTree(entries), record.Key)
 }
 
 func (b *bundle) recordCheckout(p *part, record *snapshot.Part, entries []gitops.TreeEntry) []gitops.TreeEntry {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
@@ -108,7 +109,11 @@ func (c *Capturer) readGit(ctx context.Context, group layout.Group) (*repository
 	if len(listings) == 0 {
 		return &r, r.openScratch(c.options.Dir, nil)
 	}
+	var reindexed *gitstate.Repository
+	var reading sync.WaitGroup
+	reading.Go(func() { reindexed = r.git.Reindex(ctx, r.scratch, listings) })
 	facts, asked, err := gitstate.Ask(ctx, r.git, listings)
+	reading.Wait()
 	if asked {
 		disk, same, recheckErr := c.disk.Recheck(ctx, listings)
 		switch c.disk = disk; {
@@ -122,7 +127,7 @@ func (c *Capturer) readGit(ctx context.Context, group layout.Group) (*repository
 		err = r.openScratch(c.options.Dir, facts[0].Repo)
 	}
 	if err == nil {
-		r.git, err = gitstate.Update(ctx, r.scratch, r.git, facts, listings)
+		r.git, err = gitstate.Update(ctx, r.scratch, reindexed, facts, listings)
 	}
 	return &r, err
 }

@@ -37,6 +37,8 @@ type Source struct {
 	InUse bool
 	// Exact makes any other status ErrGone, for a file that fits its neighbour only as it was seen.
 	Exact bool
+	// Exposed means that it was read before at this status, so that a store through a mapping would have moved that.
+	Exposed bool
 }
 
 // A Sink takes a blob, which it may not keep. It returns the stored size, or 0 if the blob was stored already.
@@ -80,10 +82,12 @@ func (r *Reader) with(source Source, use func(opened, tree.Status) (Content, err
 		return Content{}, unreadable(err)
 	}
 	defer f.Close()
-	_ = writers.Expose(f) // where it fails, only another user's mapping could go unseen
 	var before, after unix.Stat_t
-	if err := unix.Fstat(int(f.Fd()), &before); err != nil {
-		return Content{}, unreadable(err)
+	if !source.Exposed || unix.Fstat(int(f.Fd()), &before) != nil || tree.StatusOf(&before) != source.Status {
+		_ = writers.Expose(f) // where it fails, only another user's mapping could go unseen
+		if err := unix.Fstat(int(f.Fd()), &before); err != nil {
+			return Content{}, unreadable(err)
+		}
 	}
 	status := tree.StatusOf(&before)
 	if before.Mode&unix.S_IFMT != unix.S_IFREG || status.Size > source.Status.Size && Cost(status.Size, tree.HoleMiB(&before)) > r.MaxFile {

@@ -180,9 +180,15 @@ type Held struct {
 	Version Version
 }
 
+// treeStored reports whether a store needs no tree for the folder. Most are HEAD's, which is quicker to see than to ask.
+func (f *Folder) treeStored(has func(gitops.ID) bool) bool {
+	id, head := f.Encoded().Tree, f.from.Head
+	return id == "" || head != nil && head.Tree == id && f.path != f.setting.Path || has(id)
+}
+
 // Unstored returns what the snapshot holds, other than HEAD's files, in the folders whose trees a store lacks.
 func (f *Folder) Unstored(has func(gitops.ID) bool) (held []Held) {
-	f.walk(func(f *Folder) bool { return !f.out() && f.Encoded().Tree != "" && !has(f.Encoded().Tree) }, func(file File) {
+	f.walk(func(f *Folder) bool { return !f.out() && !f.treeStored(has) }, func(file File) {
 		if v := file.version(); v.ID != "" && (file.Head == nil || file.Head.ID != v.ID) {
 			held = append(held, Held{file, v})
 		}
@@ -195,7 +201,7 @@ func (f *Folder) Emit(has func(gitops.ID) bool, path, notesPath string, put func
 	if f.out() {
 		return
 	}
-	if e := f.Encoded(); (e.Tree == "" || has(e.Tree)) && (e.Notes == "" || has(e.Notes)) {
+	if e := f.Encoded(); f.treeStored(has) && (e.Notes == "" || has(e.Notes)) {
 		return
 	}
 	f.list().encode(path, notesPath, put)

@@ -23,6 +23,9 @@ type Base struct {
 	Diff  gitops.IndexDiff
 	// Staged are the index's entries that differ from it.
 	Staged []gitops.IndexEntry
+
+	// index is the one that it was compared with.
+	index *Dir
 }
 
 // newBase compares an index with a commit, whose tree may be given. It reads only the trees that neither the index
@@ -40,7 +43,7 @@ func newBase(ctx context.Context, scratch *gitops.Scratch, last Base, commit, to
 			return Base{}, err
 		}
 	}
-	base := Base{Commit: commit}
+	base := Base{Commit: commit, index: index}
 	if top != "" {
 		if base.Top, err = trees.load(ctx, "", top, index, last.Top); err != nil {
 			return Base{}, err

@@ -184,28 +184,56 @@ func Update(ctx context.Context, scratch *gitops.Scratch, last *Repository, fact
 	return r, err
 }
 
+// Reindex returns the repository with the indexes that the listings show, and all else as it was. It is only of use to
+// [Update], and spares that the reading, which can so go on beside [Ask]. An index that it cannot read, it leaves to Update.
+func (r *Repository) Reindex(ctx context.Context, scratch *gitops.Scratch, listings []Listing) *Repository {
+	if r == nil {
+		return nil
+	}
+	next := &Repository{Checkouts: slices.Clone(r.Checkouts), Shallow: r.Shallow}
+	for i, c := range r.Checkouts {
+		at := slices.IndexFunc(listings, func(l Listing) bool { return l.GitDir == c.Repo.GitDir })
+		if at < 0 || listings[at].Index == c.indexVersion || listings[at].Pipe != "" {
+			continue
+		}
+		if reindexed, err := c.withIndex(ctx, scratch, listings[at].Index); err == nil {
+			next.Checkouts[i] = &reindexed
+		}
+	}
+	if slices.Equal(r.Checkouts, next.Checkouts) {
+		return r
+	}
+	return next
+}
+
+func (c Checkout) withIndex(ctx context.Context, scratch *gitops.Scratch, version Version) (_ Checkout, err error) {
+	entries := newBuilder(c.Repo.Format, c.Tracked)
+	if c.Index, err = scratch.WalkIndex(ctx, c.Repo, entries.add); err != nil {
+		return Checkout{}, err
+	}
+	c.Tracked, c.indexVersion = entries.top(), version
+	return c, nil
+}
+
 func checkout(ctx context.Context, scratch *gitops.Scratch, last *Checkout, facts *Facts, index Version) (_ *Checkout, err error) {
-	if last != nil && last.Facts == facts && last.indexVersion == index {
+	if last != nil && last.Facts == facts && last.indexVersion == index && last.Base.index == last.Tracked {
 		return last, nil
 	}
 	var c Checkout
 	if last != nil && last.Repo.Format == facts.Repo.Format {
 		c = *last
 	}
-	tracked := c.Tracked
+	c.Facts = facts
 	if c.Index == nil || c.indexVersion != index {
-		entries := newBuilder(facts.Repo.Format, c.Tracked)
-		if c.Index, err = scratch.WalkIndex(ctx, facts.Repo, entries.add); err != nil {
+		if c, err = c.withIndex(ctx, scratch, index); err != nil {
 			return nil, err
 		}
-		c.Tracked = entries.top()
 	}
-	c.Facts, c.indexVersion = facts, index
 	commit := facts.Head
 	if facts.Repo.Bare() {
 		commit = ""
 	}
-	if tracked != c.Tracked || commit != c.Base.Commit {
+	if c.Base.index != c.Tracked || commit != c.Base.Commit {
 		c.Base, err = newBase(ctx, scratch, c.Base, commit, facts.headTree, c.Tracked)
 	}
 	return &c, err
