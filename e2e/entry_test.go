@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -105,4 +106,50 @@ func TestEntryPointFailsWithTheRestoreOrTheLastSave(t *testing.T) {
 	m.destroy()
 	m.enter(`touch "$ROOT/started"`).requireExit(1)
 	m.sh(`not test -e "$ROOT/started"`)
+}
+
+func TestEntryPointSaysThatWorkWasLeftOut(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure("capture.max_file = '1KiB'")
+	m.enter(`noise big 5000`).requireExit(3)
+}
+
+func TestACommandThatClonesTheWorkspaceFindsTheSidecarAtOnce(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.destroy()
+	entry := m.command(m.binary, "run", "--service", "--", "bash", "-ec",
+		`"$TUCK" status --json | grep -q no_workspace; git clone -q "$ORIGIN" "$W"; "$TUCK" hold -- true`)
+	m.launch(entry).requireExit(0)
+}
+
+func TestAStateDirectoryCarriesNoReleaseToAnotherSession(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.enter(`tuck sleep`).requireExit(0)
+	m.setenv("TUCK_SESSION", "next")
+	m.enter(`tuck status --json | not grep -q released; tuck sleep --json | grep -q '"session": *"next"'`).requireExit(0)
+}
+
+func TestABootGoesByTheReleaseOnlyWhileThatStands(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.enter(`put notes one; tuck sleep --json >"$ROOT/first.json"`).requireExit(0)
+	m.sh(`cd "$ROOT"; mkdir kept; cp -a "$W" kept/work; cp -a "$TUCK_STATE" kept/state`)
+
+	// A container that starts again has the same variables.
+	m.setenv("TUCK_RELEASE", m.path("first.json"))
+	m.destroy()
+	m.enter(`put notes two`).requireExit(0)
+	m.destroy()
+	m.enter(`is "$(cat notes)" two; tuck sleep --json >"$ROOT/second.json"`).requireExit(0)
+
+	// The first disk has been overtaken.
+	m.destroy()
+	m.sh(`cd "$ROOT"; mv kept/work "$W"; mv kept/state "$TUCK_STATE"; put "$W/unsaved"`)
+	m.setenv("TUCK_RELEASE", m.path("second.json"))
+	m.enter(`is "$(cat notes)" two`).requireExit(0)
+	side := slices.IndexFunc(m.listed(), func(s api.Snapshot) bool { return s.Side })
+	requireMentions(t, m.tuck("diff", m.listed()[side].ID).stdout, "unsaved")
 }

@@ -149,3 +149,84 @@ func TestDiffShowsATurnsWorkWithoutHome(t *testing.T) {
 	requireEqual(t, "open", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "2").Changes), "added unfinished")
 	m.fails(api.CodeUsage, "diff", "--turn", "0")
 }
+
+func TestATurnsEndsHoldWhatIsLargeAndUnsaved(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ before, turn string }{
+		"a file":   {`noise big 17M`, `put big oops; noise other 17M`},
+		"a commit": {`noise big 9M; commit Mine`, `git reset -q --hard HEAD~; forget; git gc -q --prune=now`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMachine(t)
+			m.configure("capture.interval = '0s'")
+			m.start(withNotify)
+			m.sh(c.before)
+			before := m.rewindable()
+			m.turn(c.turn)
+			after := m.rewindable()
+			undo := m.rewind().Undo
+			requireSame(t, "the start of the turn", before, m.rewindable())
+			m.rewind("--snapshot", undo)
+			requireSame(t, "its end", after, m.rewindable())
+			requireMentions(t, changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes), "big")
+		})
+	}
+}
+
+func TestOnASlowLinkATurnsEndGivesWayAndItsLabelFollowsThePieces(t *testing.T) {
+	m, s3 := newS3Machine(t)
+	m.configure("capture.interval = '0s'")
+	m.start(withNotify)
+	m.sh(`tuck activity busy; save; noise big 17M; put note`)
+	stalled := s3.proxy.Inject(s3test.Rule{AtLeast: 12 << 20, Fault: s3test.Stall})
+	m.sh(`tuck activity idle`)
+	eventually(t, "the full capture to stall", func() bool { return stalled() > 0 })
+	m.requireNewestHas(`test -f note; test ! -e big`)
+	eventually(t, "the label to move", func() bool {
+		newest := m.listed()[0]
+		return newest.Complete && newest.Label == "turn 1 end"
+	})
+	requireEqual(t, "changes", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes), "added big, added note")
+}
+
+func TestATurnRightAfterARepositoryCameBackHasItsStart(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	for range 3 {
+		m.sh(`tuck activity busy; rm -rf .git; tuck activity idle; tuck rewind
+			tuck activity busy; put bad; tuck activity idle; tuck rewind; test ! -e bad; git fsck`)
+	}
+}
+
+func TestAWakeTellsOfARewindUntilATurnFollows(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	wake := func() string {
+		m.sh(`tuck sleep`)
+		m.destroy()
+		m.restore()
+		m.start(withNotify)
+		return m.tuck("prompt").stdout
+	}
+	m.start(withNotify)
+	m.turn(`put feature`)
+	undo := m.rewind().Undo
+	if prompt := wake(); !strings.Contains(prompt, "rewound") || !strings.Contains(prompt, undo) || strings.Contains(prompt, "as you left it") {
+		t.Errorf("after a rewind, the prompt is\n%s", prompt)
+	}
+	m.turn(`put other`)
+	if prompt := wake(); strings.Contains(prompt, "rewound") {
+		t.Errorf("after another turn, the prompt is\n%s", prompt)
+	}
+}
+
+func TestAWorktreeComesBackAroundTheCachesThatStayed(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.turn(`git worktree add -q ../feature; cd ../feature; put web/package.json {}; put web/node_modules/x/index.js; put wip`)
+	m.rewind("--snapshot", m.rewind().Undo)
+	m.sh(`cd ../feature; test -f wip; test -f web/node_modules/x/index.js; git status`)
+}

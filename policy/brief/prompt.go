@@ -26,7 +26,9 @@ type Wake struct {
 	// Slept means that the VM slept on this snapshot, and Fallback that it fell back to it.
 	Slept, Fallback bool
 	// Newer holds the snapshots that were made after this one.
-	Newer      []Point
+	Newer []Point
+	// Rewound holds the states from before the rewinds that the agent has not had a turn since.
+	Rewound    []Point
 	Lost       Files
 	Caches     []Cache
 	CacheTotal int
@@ -74,7 +76,7 @@ func (w Wake) Resume() bool { return w.why() == "" }
 
 // exact reports whether there is no known difference from what the old machine had.
 func (w Wake) exact() bool {
-	return w.Resume() && w.Lost.Total == 0 &&
+	return w.Resume() && w.Lost.Total == 0 && len(w.Rewound) == 0 &&
 		w.Point.LeftOut.Total+w.CacheTotal+len(w.Caches)+len(w.Missing)+len(w.Filled)+len(w.Secrets)+len(w.Incomplete)+len(w.DroppedRefs) == 0
 }
 
@@ -108,7 +110,7 @@ type fields struct {
 	Commit, Branch, Position, Operation, Remote string
 	Lost, LostGit, LeftOut, Caches, Newer       string
 	Changed, Missing, Filled, Secrets           string
-	Incomplete, DroppedRefs, Back               string
+	Incomplete, DroppedRefs, Back, Rewound      string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.
@@ -134,6 +136,7 @@ func (w Wake) Prompt(text string) (string, error) {
 
 func (w Wake) fields(room int) fields {
 	p := w.Point
+	dated := func(p Point) string { return word(p.ID) + ", saved at " + when(p.Time) }
 	f := fields{
 		Fresh: !w.Resume(), Complete: p.Complete, Home: p.Home, Why: w.why(),
 		Snapshot: word(p.ID), SavedAt: when(p.Time), Age: "just now",
@@ -141,7 +144,7 @@ func (w Wake) fields(room int) fields {
 		Lost: w.Lost.list(room), LostGit: w.Lost.gitState(), LeftOut: p.LeftOut.list(room / 2),
 		Caches: list(w.Caches, w.CacheTotal, room, Cache.line),
 		Back:   list(w.Back, 0, room/2, Returned.line),
-		Newer:  list(w.Newer, 0, room/4, func(p Point) string { return word(p.ID) + ", saved at " + when(p.Time) }),
+		Newer:  list(w.Newer, 0, room/4, dated), Rewound: list(w.Rewound, 0, room/4, dated),
 	}
 	w.addDifferences(&f, room/2)
 	// Two machines' clocks may differ, and a snapshot must not seem to come from the future.

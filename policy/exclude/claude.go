@@ -17,6 +17,9 @@ var (
 	variable   = lazily(`^[A-Z][A-Z0-9_]*$`)
 	flagValue  = lazily(`(--[\w-]+)\s+("[^"]*"|'[^']*'|[^\s-]\S*)`)
 	jsonMember = lazily(`"([\w-]+)"\s*:\s*("[^"]*")`)
+	// Hosted servers often put the key in the URL's path, as a long word of letters and digits.
+	webAddress = lazily(`https?://[^\s"']+`)
+	opaqueWord = lazily(`/[\w=+-]{24,}`)
 	knownToken = lazily(`(?i)\b(bearer|basic)\s+[\w.~+/=-]{8,}|\b(sk|rk|pk)[-_][\w-]{16,}|\b(gh[pousr]|github_pat|hf|sbp|ntn|figd)_\w{16,}|\b(glpat|xox[a-z])-[\w-]{10,}|\bAKIA\w{16}|\bAIza[\w-]{30,}|\beyJ[\w-]+\.[\w-]+\.[\w-]+`)
 )
 
@@ -124,7 +127,17 @@ func scrubText(text string) string {
 		}
 		return match
 	})
-	return knownToken().ReplaceAllString(text, "")
+	return knownToken().ReplaceAllString(webAddress().ReplaceAllStringFunc(text, withoutOpaqueWords), "")
+}
+
+func withoutOpaqueWords(url string) string {
+	host := strings.Index(url, "//") + len("//")
+	return url[:host] + opaqueWord().ReplaceAllStringFunc(url[host:], func(word string) string {
+		if strings.ContainsAny(word, "0123456789") || strings.ToLower(word) != word {
+			return "/"
+		}
+		return word
+	})
 }
 
 // KeepClaudeSecrets returns a restored .claude.json with what [ScrubClaudeConfig] would remove from this machine's

@@ -15,6 +15,7 @@ const claudeConfig = `{
   "mcpServers": {
     "token": {"command": "npx", "args": ["server", "--port", "80", "--api-key", "HUSH4", "--token=HUSH5"], "env": {"A": "HUSH6", "B": "HUSH7"}},
     "env": {"command": "docker", "args": ["run", "-e", "name=HUSH8", "-e", "PASSED", "--header", "X-Team: HUSH9", "postgres://app:HUSH10@db/x"]},
+    "hosted": {"url": "https://example.invalid/s/HUSHaGVsbG8td29ybGQtMTIzNDU2/mcp"},
     "web": {"type": "http", "url": "https://example.invalid/mcp?team=blue&apiKey=HUSH11", "headers": {"X-Id": "HUSH12"}, "oauth": {"clientSecret": "HUSH13"}},
     "shell": {"command": "sh", "args": ["-c", "DB=HUSH14 serve --password 'HUSH15 x' ghp_HUSH16aaaaaaaaaaaaaaaa", "{\"apiKey\":\"HUSH17\"}"]}
   },

@@ -20,6 +20,14 @@ func (c *Capturer) write(ctx context.Context, id string, d *draft, capture *Capt
 		capture.Sent = append(capture.Sent, b.stock.chain...)
 		capture.Sent = append(capture.Sent, slices.DeleteFunc(slices.Clone(b.stock.spares), func(s journal.Sent) bool { return !b.relied[s.Payload] })...)
 	}
+	// Of a payload whose repositories have all gone, only the version still matters.
+	for _, sent := range d.req.Sent {
+		if slices.ContainsFunc(d.chain, func(p snapshot.Payload) bool { return p.ID == sent.Payload }) &&
+			!slices.ContainsFunc(capture.Sent, func(s journal.Sent) bool { return s.Payload == sent.Payload }) {
+			sent.Objects, sent.Tips = "", ""
+			capture.Sent = append(capture.Sent, sent)
+		}
+	}
 	needed := d.needed()
 	if len(needed) == 0 {
 		return nil

@@ -140,7 +140,7 @@ func (c *Checkpoints) Last(ctx context.Context) (api.Saved, error) {
 	saved, err := c.saver.Save(ctx, session.SaveOptions{Final: true, Last: true})
 	switch {
 	case err != nil && firstErr != nil:
-		if ctx.Err() == nil && err.Error() != firstErr.Error() {
+		if ctx.Err() == nil && (api.CodeOf(err) != api.CodeOf(firstErr) || api.CodeOf(err) == api.CodeFailed && err.Error() != firstErr.Error()) {
 			firstErr = fmt.Errorf("%w; the audit after it failed too: %w", firstErr, err)
 		}
 		return api.Saved{}, firstErr

@@ -178,6 +178,7 @@ func (p *planner) compareChildren(ctx context.Context, dir pair) error {
 		return err
 	}
 	names := slices.AppendSeq(slices.AppendSeq(slices.Collect(maps.Keys(from.nodes)), maps.Keys(to.nodes)), maps.Keys(from.omitted))
+	names = slices.AppendSeq(names, maps.Keys(to.omitted))
 	slices.Sort(names)
 	_, p.wholeDirs[dir.path] = exclude.Whole(dir.path, names)
 	for _, name := range slices.Compact(names) {
@@ -201,9 +202,6 @@ func (p *planner) omitted(at *pair, from, to api.Reason) (stays bool) {
 	}
 	if main := database.Of(at.path); main != "" && isDatabase(main) { // it shares its database's fate
 		return at.from == nil && at.to == nil
-	}
-	byRule := func(reason api.Reason) bool {
-		return slices.Contains([]api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}, reason)
 	}
 	surprise := from == "" && !byRule(to) || to == "" && (!byRule(from) || at.to != nil && !at.to.isDir())
 	if surprise && p.isChosen(at.path) {

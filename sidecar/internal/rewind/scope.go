@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 )
 
@@ -15,7 +17,7 @@ import (
 func (r *rewinding) compare(ctx context.Context) error {
 	missing := r.leaveMissing()
 	stuck := r.chooseGitDirs()
-	compared := r.chooseTops(missing)
+	compared := r.chooseTops(ctx, missing)
 	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved, wholeDirs: map[string]bool{}}
 	p.spared = func(path string) bool {
 		return slices.Contains(missing, path) || slices.Contains(stuck, path) || slices.Contains(r.tops, path) || r.Spared(path)
@@ -72,7 +74,7 @@ func (r *rewinding) chooseGitDirs() (stuck []string) {
 }
 
 // chooseTops finds the tops, and returns those whose files are compared. It drops the Git directories that are in none.
-func (r *rewinding) chooseTops(missing []string) (compared []string) {
+func (r *rewinding) chooseTops(ctx context.Context, missing []string) (compared []string) {
 	beside := map[string]bool{}
 	for _, root := range slices.Concat(r.to.Roots, r.from.Roots) {
 		if path := r.Places.Of(root); path != "" && !r.Spared(path) && !slices.Contains(missing, path) {
@@ -86,7 +88,7 @@ func (r *rewinding) chooseTops(missing []string) (compared []string) {
 			r.tops = append(r.tops, path)
 		case !beside[path]:
 		// No setting names the place of a worktree beside the workspace, so as in a wake it must be free.
-		case from != nil || to != nil && to.GitDir != "" && !strings.HasPrefix(filepath.Base(path), ".") && restore.Vacant(path):
+		case from != nil || to != nil && to.GitDir != "" && !strings.HasPrefix(filepath.Base(path), ".") && (restore.Vacant(path) || r.holdsOnlyOmitted(ctx, path, r.to.top(path))):
 			r.tops, r.unmatched = append(r.tops, path), append(r.unmatched, path)
 		default:
 			r.warn("the worktree %q did not come back, since its place is not an empty directory; move that away, and rewind again", path)
@@ -105,4 +107,23 @@ func (r *rewinding) chooseTops(missing []string) (compared []string) {
 		return r.Spared(g.path) || slices.ContainsFunc(missing, inside) || !slices.ContainsFunc(r.tops, inside)
 	})
 	return compared
+}
+
+// holdsOnlyOmitted reports whether all that is in a directory is what the target left out there by rule, such as the caches
+// that stayed when an earlier rewind removed the worktree.
+func (r *rewinding) holdsOnlyOmitted(ctx context.Context, path string, dir *node) bool {
+	info, statErr := os.Lstat(path)
+	entries, listErr := os.ReadDir(path)
+	saved, err := r.to.list(ctx, path, dir)
+	if statErr != nil || listErr != nil || err != nil || !info.IsDir() || !dir.isDir() {
+		return false
+	}
+	return !slices.ContainsFunc(entries, func(e os.DirEntry) bool {
+		return !byRule(saved.omitted[e.Name()]) && !r.holdsOnlyOmitted(ctx, path+"/"+e.Name(), saved.nodes[e.Name()])
+	})
+}
+
+// byRule reports whether a reason is one for which a path is never saved.
+func byRule(reason api.Reason) bool {
+	return slices.Contains([]api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}, reason)
 }

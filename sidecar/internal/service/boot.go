@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"syscall"
 	"time"
 
@@ -61,6 +62,11 @@ func (r *runner) restoreOnce(ctx context.Context) error {
 func (r *runner) awaitWorkspace(ctx context.Context) error {
 	workspace := r.Config.Workspace
 	r.log.Info("waiting for the workspace", "workspace", workspace)
+	if r.activated == nil {
+		if err := r.listenEarly(); err != nil {
+			return err
+		}
+	}
 	r.systemd.ready(fmt.Sprintf("waiting for the workspace %q", workspace))
 	missing := func() bool { return !access.Exists(workspace) }
 	for missing() {
@@ -72,17 +78,21 @@ func (r *runner) awaitWorkspace(ctx context.Context) error {
 	return errors.Join(ctx.Err(), r.Reload())
 }
 
-func (r *runner) refuseWhile(ctx context.Context, missing func() bool) error {
-	if r.activated == nil {
+func (r *runner) refuseWhile(ctx context.Context, missing func() bool) (err error) {
+	var listener *net.UnixListener
+	switch {
+	case r.early != nil:
+		listener = r.early.UnixListener
+	case r.activated != nil:
+		if listener, err = r.activatedListener(); err != nil {
+			return err
+		}
+		defer listener.Close()
+	default:
 		for missing() && pause(ctx, 200*time.Millisecond) {
 		}
 		return ctx.Err()
 	}
-	listener, err := r.activatedListener()
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
 	reason := api.Errorf(api.CodeNoWorkspace, "the sidecar is waiting for the workspace %q, which does not exist yet", r.Config.Workspace).
 		WithHint("clone the repository there, or correct the service's workspace")
 	return server.Refuse(ctx, r.log, listener, reason, missing)

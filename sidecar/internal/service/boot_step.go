@@ -30,6 +30,8 @@ type bootStep string
 const (
 	stepCheck   bootStep = "check"
 	stepRestore bootStep = "restore"
+	// stepReplace is for a disk that was kept while another VM went on with the session. Its own work has been saved.
+	stepReplace bootStep = "restore over the earlier work"
 	// stepRefill is for a VM that has kept its state and lost some roots, as when they are on a scratch disk.
 	stepRefill bootStep = "refill"
 )
@@ -94,7 +96,7 @@ func runBootStep() error {
 	case request.Step == stepRefill:
 		reply.Woken, err = refill(ctx, settings.Config, request.Replaced)
 	default:
-		reply.Woken, err = engine.Restore(ctx, settings, session.RestoreOptions{Image: true})
+		reply.Woken, err = engine.Restore(ctx, settings, session.RestoreOptions{Image: true, Force: request.Step == stepReplace})
 	}
 	if err != nil {
 		reply.Error = api.ErrorOf(err)
@@ -127,12 +129,28 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 		}
 	case needed, released && !claimed:
 		reply.Next = stepRestore
+	case claimed && outrun(ctx, e, release):
+		reply.Next = stepReplace
 	case claimed:
 		if reply.Replaced, err = e.Session.ReplacedRoots(ctx); len(reply.Replaced) > 0 {
 			reply.Next = stepRefill
 		}
 	}
 	return reply, err
+}
+
+// outrun reports whether the release event is another VM's, which took the session from this disk, and whether all that is
+// here has now been saved to one side.
+func outrun(ctx context.Context, e *engine.Engine, event []byte) bool {
+	released := e.Waker.Released(event)
+	if released == "" {
+		return false
+	}
+	if elsewhere, err := e.Session.SleptElsewhere(ctx, released); err != nil || !elsewhere {
+		return false // if the store is down, the work that is here is the best there is
+	}
+	saved, err := e.Session.Save(ctx, session.SaveOptions{})
+	return err == nil && saved.Complete
 }
 
 // refill restores the replaced roots from the newest snapshot, since a release event would be that of an earlier boot.

@@ -39,6 +39,43 @@ func (r *runner) refuseSecond(ctx context.Context) error {
 		WithHint("`tuck status` describes it; to run another, name another --state and --socket")
 }
 
+// An earlyListener was bound for the user who was expected to own the workspace.
+type earlyListener struct {
+	*socket.Listener
+	uid int
+}
+
+func (r *runner) ownerUID() int {
+	if r.Config.Owner != nil {
+		return r.Config.Owner.UID
+	}
+	return os.Geteuid()
+}
+
+// listenEarly binds the socket while the workspace is awaited, so that a request which comes with the workspace waits
+// for its answer. It binds none where root would have to make it in another user's place.
+func (r *runner) listenEarly() error {
+	listener, err := r.listenAsRoot()
+	if err == nil && listener == nil && r.Config.Owner == nil {
+		listener, err = r.listenAsOwner()
+	}
+	if bound, ok := listener.(*socket.Listener); ok {
+		r.early = &earlyListener{bound, r.ownerUID()}
+	}
+	return err
+}
+
+// listenFirst returns the socket if it is bound before this process becomes the owner, and else nil.
+func (r *runner) listenFirst() (net.Listener, error) {
+	if r.early != nil && r.early.uid == r.ownerUID() {
+		return r.early.Listener, nil
+	}
+	if r.early != nil {
+		_ = r.early.Close() // it is replaced
+	}
+	return r.listenAsRoot()
+}
+
 // listenAsRoot returns nil if the socket's place is not root's alone, and so is for the owner to make.
 func (r *runner) listenAsRoot() (net.Listener, error) {
 	if r.activated != nil {

@@ -44,6 +44,8 @@ type runner struct {
 	startedAsRoot bool
 	// activated is the socket that systemd passed, or nil.
 	activated *os.File
+	// early is the socket that was bound before there was a workspace, or nil.
+	early *earlyListener
 
 	metrics  *metrics.Metrics
 	progress progress
@@ -147,7 +149,7 @@ func (r *runner) prepare(ctx context.Context) error {
 
 // open leaves this process the owner, with the state directory locked and the socket bound.
 func (r *runner) open() (net.Listener, *engine.Engine, error) {
-	listener, err := r.listenAsRoot()
+	listener, err := r.listenFirst()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -209,6 +211,14 @@ func (r *runner) lastSave(ctx context.Context, e *engine.Engine) error {
 	}
 	if err != nil {
 		return fmt.Errorf("make the last save: %w", err)
+	}
+	if saved.Side {
+		r.log.Warn("the last snapshot is a side snapshot, which a wake does not take: this VM does not own the session", "snapshot", saved.ID)
+	} else if !saved.Complete {
+		r.log.Warn("the last snapshot is partial; `tuck show` names what it lacks", "snapshot", saved.ID, "hint", saved.Skipped.Hint())
+	}
+	if saved.Side || !saved.Complete {
+		r.systemd.partial()
 	}
 	r.log.Info("stopped", "snapshot", saved.ID, "complete", saved.Complete)
 	return nil

@@ -17,10 +17,11 @@ type draft struct {
 	id, packs string
 	time      time.Time
 	position  track.Position
-	// checkpoint, labels, interim and lasting are those of its save.
+	// These are its save's.
 	checkpoint, lasting bool
 	labels              []Label
 	interim             string
+	uploadLimit         time.Duration
 
 	// What follows belongs to whoever has the store lock. Listed means that the store was listed just before the capture.
 	listed, ended bool
@@ -46,17 +47,20 @@ func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) 
 			return err
 		}
 		s.tidy()
+		if run.labelAt != nil && !run.labelAt.SameDisk(s.tracker.Position()) {
+			run.Labels = nil
+		}
 		id := snapshot.NewID()
 		d = &draft{
 			id: id, packs: id, time: time.Now().UTC(), position: s.tracker.Position(),
-			checkpoint: run.Checkpoint, lasting: run.lasting, labels: run.Labels, interim: run.interim,
+			checkpoint: run.Checkpoint, lasting: run.lasting, labels: run.Labels, interim: run.interim, uploadLimit: run.uploadLimit,
 		}
 		// A spare joins the base before it leaves the hold, so read in this order it is in one of them.
 		spares := s.carrier.Hold().Spares
 		base, _ := s.queue.nextBase()
 		d.Capture, err = s.capturer.Capture(ctx, capture.Request{
 			Base: base, ID: id, Spares: spares, Carried: s.carrier.Carried,
-			Allowance: run.allowance, Patience: run.patience(), KeepChain: run.Last,
+			Allowance: run.allowance, Patience: run.patience(), KeepChain: run.Last || run.uploadLimit > 0,
 		})
 		if _, run.looked = errors.AsType[capture.Waiting](err); err != nil {
 			return err

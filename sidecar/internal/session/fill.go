@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,7 +11,6 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
-	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // fillDir, in the state directory, has a stage for each fill that is under way or was cut off.
@@ -187,16 +185,20 @@ func (f *filler) forget(ctx context.Context, pins []pin) error {
 			f.result.Forgotten = append(f.result.Forgotten, gap.Path)
 		}
 	}
-	_, err := atStore(ctx, f.Session, func() (none struct{}, err error) {
-		for try := 0; len(pins) > 0 && (try == 0 || try < tries && errors.Is(err, store.ErrConflict)); try++ {
+	return explain(persist(ctx, func() error {
+		release, err := f.take(ctx, f.storeLock)
+		if err != nil {
+			return err
+		}
+		defer release()
+		if len(pins) > 0 {
 			if err = f.refreshOwn(ctx); err == nil && f.main.Head.Newest() != "" {
 				err = f.main.Swap(ctx, pinBook{Closed: pins}.applied(f.options.Name, f.claim.head(f.main), true))
 			}
 		}
 		if err != nil {
-			return none, err
+			return err
 		}
-		return none, f.setPins(f.pins.closing(pins))
-	})
-	return err
+		return f.setPins(f.pins.closing(pins))
+	}))
 }

@@ -19,7 +19,7 @@ type Label struct {
 	// Again gives an undo the number of the last rewind, which did not finish.
 	Again bool
 
-	// token tells one turn's start from another, before either has a number.
+	// token tells one turn's start or end from another, before either has a number.
 	token string
 }
 
@@ -32,18 +32,21 @@ type labelBook struct {
 	Waiting map[string][]snapshot.Label `json:"waiting,omitempty"`
 	// Started is the token of the last turn's start that got a snapshot.
 	Started string `json:"started,omitempty"`
+
+	// given has the labels of the kept turns by their tokens, so that a fuller snapshot of the same state can take them.
+	given map[string]snapshot.Label
 }
 
 func (s *Session) labelsKey() string { return s.claimKey() + "/labels" }
 
-// expectStart notes a turn's start among labels, whose snapshot may yet fail or be lost with this process. Unnoticed,
-// that would make the turn before it pass for the last.
-func (s *Session) expectStart(labels []Label) []Label {
+// expect gives a turn's labels their tokens. It notes a start, whose snapshot may yet fail or be lost with this process.
+// Unnoticed, that would make the turn before it pass for the last.
+func (s *Session) expect(labels []Label) []Label {
 	labels = slices.Clone(labels)
 	for i := range labels {
+		token := snapshot.NewID()
+		labels[i].token = token
 		if labels[i].Kind == snapshot.TurnStart {
-			token := snapshot.NewID()
-			labels[i].token = token
 			s.expectedStart.Store(&token)
 			_ = s.state.Put(s.labelsKey()+"/expected", token) // on a full disk only a restart forgets it
 		}
@@ -62,7 +65,8 @@ func (s *Session) lastStartLost() bool {
 
 // with returns the book once a snapshot that head lists has been given labels.
 func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int) labelBook {
-	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started}
+	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started, given: map[string]snapshot.Label{}}
+	maps.Copy(next.given, b.given)
 	maps.Copy(next.Open, b.Open)
 	maps.Copy(next.Waiting, b.Waiting)
 	add := func(id string, kind snapshot.LabelKind, number int) {
@@ -71,14 +75,21 @@ func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int)
 	for _, label := range labels {
 		known := head.Relabelled(next.Waiting, keep)
 		number := known.LastNumber(label.Kind) + 1
+		if given, found := next.given[label.token]; found {
+			add(id, given.Kind, given.Number)
+			continue
+		}
 		switch label.Kind {
 		case snapshot.TurnStart:
+			maps.DeleteFunc(next.given, func(_ string, given snapshot.Label) bool { return given.Number <= number-keep })
+			next.give(label, number)
 			maps.DeleteFunc(next.Open, func(_ string, open int) bool { return open <= number-keep })
 			next.Open[label.Agent], next.Started = number, label.token
 			add(id, label.Kind, number)
 		case snapshot.TurnEnd:
 			if open, found := next.Open[label.Agent]; found {
 				delete(next.Open, label.Agent)
+				next.give(label, open)
 				add(id, label.Kind, open)
 			}
 		default:
@@ -90,6 +101,12 @@ func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int)
 		}
 	}
 	return next
+}
+
+func (b labelBook) give(label Label, number int) {
+	if label.token != "" {
+		b.given[label.token] = snapshot.Label{Kind: label.Kind, Number: number}
+	}
 }
 
 // labelsNeedHead reports whether a save must write the head for its labels' sake, though nothing else has changed.
@@ -113,7 +130,7 @@ func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.H
 		if len(book.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}
-		return s.setLabels(labelBook{Open: book.Open, Started: book.Started})
+		return s.setLabels(labelBook{Open: book.Open, Started: book.Started, given: book.given})
 	}
 }
 

@@ -27,7 +27,7 @@ func (s *Session) publishThrough(ctx context.Context, last *draft) error {
 		if last != nil && last.ended {
 			break
 		}
-		err := s.publish(ctx, d)
+		err := s.publishInTime(ctx, d)
 		if err != nil {
 			s.last.checked = false
 		}
@@ -43,6 +43,20 @@ func (s *Session) publishThrough(ctx context.Context, last *draft) error {
 		return nil
 	}
 	return last.failure
+}
+
+// publishInTime gives a draft up if it takes longer than it may.
+func (s *Session) publishInTime(ctx context.Context, d *draft) error {
+	if d.uploadLimit == 0 {
+		return s.publish(ctx, d)
+	}
+	limited, cancel := context.WithTimeout(ctx, d.uploadLimit)
+	defer cancel()
+	err := s.publish(limited, d)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return errDropped
+	}
+	return err
 }
 
 // publish makes the store hold a draft, and starts to carry what that is waiting for.

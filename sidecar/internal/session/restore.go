@@ -20,6 +20,8 @@ type RestoreOptions struct {
 	Snapshot string
 	// Release is the snapshot that a release event names. The newest one that inherited its release is restored.
 	Release string
+	// IfStanding means that Release counts only while the store still holds that release.
+	IfStanding bool
 	// From is another session to read, which is left as it is.
 	From  string
 	Force bool
@@ -42,7 +44,9 @@ type Restored struct {
 	// Fallback means that the head records a fallback.
 	Fallback bool
 	// Newer are the snapshots that were made after this one, on any line.
-	Newer      []api.Snapshot
+	Newer []api.Snapshot
+	// Undos are the states from before the rewinds that no turn has followed.
+	Undos      []api.Snapshot
 	Remote     RemoteMove
 	Transcript string
 	// Roots are the snapshot's, and Places says where they are here. FormerUser saved it, if that is not this user.
@@ -72,6 +76,14 @@ func (s *Session) NeedsRestore(ctx context.Context) (bool, error) {
 		}
 		err = s.main.Refresh(ctx)
 		return s.main.Head.Newest() != "", err
+	})
+}
+
+// SleptElsewhere reports whether another VM owns the session, and was released on a snapshot.
+func (s *Session) SleptElsewhere(ctx context.Context, released string) (bool, error) {
+	return atStore(ctx, s, func() (bool, error) {
+		err := s.main.Refresh(ctx)
+		return s.main.Head.SleepsOn(released) && !s.claim.owns(&s.main.Head), err
 	})
 }
 
@@ -250,6 +262,9 @@ func (c *catalog) selected(o RestoreOptions) string {
 	if o.Snapshot != "" || o.Release == "" {
 		return o.Snapshot
 	}
+	if o.IfStanding && !c.lines[0].Head.SleepsOn(o.Release) {
+		return ""
+	}
 	for _, e := range c.lines[0].Head.Snapshots {
 		if e.Heir == o.Release {
 			return e.ID
@@ -272,6 +287,9 @@ func (c *catalog) describeRestore(source mirror.Source) Restored {
 			newer = append(newer, brief(line, e))
 		}
 		restored.Newer = interleave(restored.Newer, newer)
+	}
+	for _, e := range source.Line.Head.RewoundBefore(source.ID) {
+		restored.Undos = append(restored.Undos, brief(source.Line, e))
 	}
 	if release := c.lines[0].Head.Release; release != nil {
 		restored.Fallback = release.Fallback

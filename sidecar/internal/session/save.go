@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/capture"
 	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/track"
 	"github.com/tuck/tuck/sidecar/internal/upstream"
 )
 
@@ -62,11 +62,19 @@ type saving struct {
 	interim string
 	// lasting means that its draft is kept when the store fails, since no later capture could stand in for it.
 	lasting bool
+	// uploadLimit, if not 0, is how long its draft may take to store before it is given up.
+	uploadLimit time.Duration
+	// labelAt, if not nil, is the only state of the disk that may get the labels.
+	labelAt *track.Position
 }
 
 // Save stores the present state. A partial snapshot is no error, nor is one on a side line.
 func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
-	run := &saving{SaveOptions: o, started: time.Now(), allowance: firstAllowance}
+	return s.save(ctx, &saving{SaveOptions: o})
+}
+
+func (s *Session) save(ctx context.Context, run *saving) (Saved, error) {
+	run.started, run.allowance = time.Now(), firstAllowance
 	saved, err := s.saveInRounds(ctx, run)
 	if err != nil {
 		s.tracker.ExpectSave()
@@ -184,45 +192,6 @@ func (r *saving) patience() upstream.Patience {
 		return upstream.Patience{Answer: true, Since: r.started}
 	}
 	return upstream.Patience{Answer: true}
-}
-
-// Capture reads the present state, and returns without waiting for the store. Publish stores it, after the captures
-// that came before. If the store fails, it is left for the next save to store.
-func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(context.Context) (Saved, error), err error) {
-	const allowance, lookAtStore = 16 << 20, 2 * time.Second
-	o.Labels = s.expectStart(o.Labels)
-	if _, known := s.queue.nextBase(); !known {
-		brief, cancel := context.WithTimeout(ctx, lookAtStore)
-		// If the store does not answer, the capture builds on nothing.
-		_, _ = atStore(brief, s, func() (none struct{}, err error) { return none, s.chooseLine(brief, false) })
-		cancel()
-	}
-	run := &saving{SaveOptions: o, allowance: allowance, lasting: true}
-	var d *draft
-	if err := persist(ctx, func() (err error) {
-		d, err = s.draft(ctx, run)
-		return err
-	}); err != nil {
-		return nil, explain(err)
-	}
-	return func(ctx context.Context) (Saved, error) {
-		err := persist(ctx, func() error {
-			release, err := s.take(ctx, s.storeLock)
-			if err != nil {
-				return err
-			}
-			defer release()
-			return s.publishThrough(ctx, d)
-		})
-		switch {
-		case errors.Is(err, errDropped) && s.tracker.StillAt(d.position):
-			return s.Save(ctx, o)
-		case err != nil:
-			s.tracker.ExpectSave()
-			return Saved{}, explain(err)
-		}
-		return s.conclude(d.outcome.Saved), nil
-	}, nil
 }
 
 // notify keeps a warning for the next save's result.

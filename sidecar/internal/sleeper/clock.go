@@ -1,6 +1,7 @@
 package sleeper
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -39,5 +40,20 @@ func readUptime() (boot string, uptime time.Duration, err error) {
 	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
 		return "", 0, fmt.Errorf("read the monotonic clock: %w", err)
 	}
-	return strings.TrimSpace(string(id)), time.Duration(now.Nano()), nil
+	return strings.TrimSpace(string(id)) + containerStart(), time.Duration(now.Nano()), nil
+}
+
+// containerStart tells one start of a container from another, since they share the machine's boot. It is empty outside
+// one, and where the first process is hidden.
+func containerStart() string {
+	const machinesOwn, startTime = "pid:[4026531836]", 19
+	if namespace, _ := os.Readlink("/proc/self/ns/pid"); namespace == machinesOwn {
+		return ""
+	}
+	stat, _ := os.ReadFile("/proc/1/stat")
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= startTime {
+		return ""
+	}
+	return "/" + fields[startTime]
 }

@@ -51,6 +51,11 @@ func loadLedger(db database, o Options, boot string, uptime time.Duration) (*led
 	if _, err := db.Get(recordKey, &l.record); err != nil {
 		return nil, fmt.Errorf("load the sleep budget: %w", err)
 	}
+	session := o.Config.Store + "/" + o.Config.Session
+	if l.record.Session != "" && l.record.Session != session { // the state directory has been given to another
+		l.record = record{Policy: sleep.State{Phase: sleep.Active}}
+	}
+	l.record.Session = session
 	var err error
 	if l.outbox, err = db.Outbox(); err != nil {
 		return nil, err

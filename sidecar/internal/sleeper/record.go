@@ -20,6 +20,8 @@ const (
 
 // record is what outlives the process. Nothing that it points to is changed in place.
 type record struct {
+	// Session is the store and the session that it is about. The first release did not say.
+	Session    string
 	Policy     sleep.State
 	Clock      sleep.Reading
 	Transcript string

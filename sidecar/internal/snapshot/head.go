@@ -75,6 +75,11 @@ func (h *Head) Find(id string) (Entry, bool) {
 // Released reports whether id is the released snapshot.
 func (h *Head) Released(id string) bool { return h.Release != nil && h.Release.Snapshot == id }
 
+// SleepsOn reports whether the release that the manager was told of, on a snapshot, still stands.
+func (h *Head) SleepsOn(id string) bool {
+	return h.Released(id) || h.Release != nil && h.Release.Origin == id
+}
+
 // With returns the head with a new snapshot. It keeps the newest keep, and beyond those the released ones, those with
 // labels or missing parts, the newest complete one and the newest recovery point.
 func (h Head) With(newest Entry, keep int) Head {
@@ -96,7 +101,7 @@ func (h Head) Superseding(interim string, newer Entry) Head {
 
 // pins reports whether a snapshot is kept however old it is.
 func (h *Head) pins(e Entry) bool {
-	return h.Released(e.ID) || h.Release != nil && h.Release.Origin == e.ID || len(e.Missing)+len(e.Labels) > 0
+	return h.SleepsOn(e.ID) || len(e.Missing)+len(e.Labels) > 0
 }
 
 // Names reports whether a snapshot in the head has a payload.

@@ -63,8 +63,29 @@ func (h *Head) LastNumber(kind LabelKind) (last int) {
 	return last
 }
 
+// RewoundBefore returns the states from before the rewinds that led to a snapshot, newest first. It leaves out the
+// rewinds after which a turn has started.
+func (h *Head) RewoundBefore(id string) (undos []Entry) {
+	at := slices.IndexFunc(h.Snapshots, func(e Entry) bool { return e.ID == id })
+	if at < 0 {
+		return nil
+	}
+	for _, e := range h.Snapshots[at:] {
+		for _, label := range slices.Backward(e.Labels) {
+			switch {
+			case label.Kind == TurnStart:
+				return undos
+			case label.Kind == RewindUndo && e.ID != id:
+				undos = append(undos, e)
+			}
+		}
+	}
+	return undos
+}
+
 // Relabelled returns the head with more labels, by snapshot, and with only those of the last keep turns and the last
-// keep rewinds. The last rewind's always stay, since it must be possible to undo it.
+// keep rewinds. The last rewind's always stay, since it must be possible to undo it. A turn's label stays only on the
+// newest snapshot that has it.
 func (h Head) Relabelled(more map[string][]Label, keep int) Head {
 	h.Snapshots = slices.Clone(h.Snapshots)
 	for i, e := range h.Snapshots {
@@ -77,10 +98,13 @@ func (h Head) Relabelled(more map[string][]Label, keep int) Head {
 		h.Snapshots[i].Labels = labels
 	}
 	turns, rewinds := h.LastNumber(TurnStart), h.LastNumber(RewindUndo)
+	met := map[Label]bool{}
 	for i, e := range h.Snapshots {
 		h.Snapshots[i].Labels = slices.DeleteFunc(e.Labels, func(label Label) bool {
 			if label.Kind.OfTurn() {
-				return label.Number <= turns-keep
+				moved := met[label]
+				met[label] = true
+				return moved || label.Number <= turns-keep
 			}
 			return label.Number <= rewinds-max(keep, 1)
 		})

@@ -51,7 +51,7 @@ func Listen(path string, uid int) (net.Listener, error) {
 	if err != nil {
 		return nil, errors.Join(err, os.Remove(draft), bound.Close())
 	}
-	return &listener{UnixListener: bound, path: path, made: made}, nil
+	return &Listener{UnixListener: bound, path: path, made: made}, nil
 }
 
 func publish(draft, path string, uid int) (fs.FileInfo, error) {
@@ -78,14 +78,15 @@ func shorten(path string) (short string, release func(), err error) {
 	return fmt.Sprintf("/proc/self/fd/%d", fd), func() { _ = unix.Close(fd) }, nil
 }
 
-type listener struct {
+// Listener is what [Listen] returns.
+type Listener struct {
 	*net.UnixListener
 	path string
 	made fs.FileInfo
 }
 
 // Close removes the socket if it is still this one, and if this process still may. A stale one does no harm.
-func (l *listener) Close() error {
+func (l *Listener) Close() error {
 	if now, err := os.Lstat(l.path); err == nil && os.SameFile(now, l.made) {
 		_ = os.Remove(l.path)
 	}

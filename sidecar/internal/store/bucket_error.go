@@ -101,7 +101,7 @@ func diagnose(err error) (api.Code, string) {
 	case errors.Is(err, errUnconditional):
 		return api.CodeStoreUnsupported, unconditionalHint
 	case errors.Is(err, errNoKeys):
-		return api.CodeStoreDenied, "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name another source of keys: docs/keys.md lists them"
+		return api.CodeStoreDenied, "mend the source of keys that is named, or name one, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY: docs/keys.md lists them"
 	case reply.Code == "RequestTimeTooSkewed":
 		return api.CodeStoreDenied, "set this machine's clock"
 	case denied(err):

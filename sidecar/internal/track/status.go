@@ -16,13 +16,8 @@ type Position struct {
 // Position returns that of the last catch-up. It is for whoever may catch up.
 func (t *Tracker) Position() Position { return t.seen }
 
-// StillAt reports whether no change has been marked since a position.
-func (t *Tracker) StillAt(p Position) bool {
-	marks, _ := t.options.Journal.Since(p.mark)
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(marks) == 0 && t.doubted == ""
-}
+// SameDisk reports whether no change was marked between two positions.
+func (p Position) SameDisk(other Position) bool { return p.mark == other.mark }
 
 // Acknowledge records that all up to a position is stored. Open is how many of those files were open for writing.
 func (t *Tracker) Acknowledge(p Position, open int) {

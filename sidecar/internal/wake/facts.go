@@ -32,6 +32,9 @@ func factsOf(restored session.Restored, release api.Event) brief.Wake {
 	for _, newer := range restored.Newer {
 		known.Newer = append(known.Newer, facts.Point(newer, brief.Files{}))
 	}
+	for _, undo := range restored.Undos {
+		known.Rewound = append(known.Rewound, facts.Point(undo, brief.Files{}))
+	}
 	known.CacheTotal = restored.Skipped.Count - known.Point.LeftOut.Total
 	for _, c := range restored.Caches {
 		known.Back = append(known.Back, brief.Returned{Path: string(c.Path), Shared: c.From == api.CacheShared, OtherTime: c.From == api.CacheOwnOtherTime})

@@ -75,7 +75,8 @@ func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err er
 		return woken, err
 	}
 	if o.Snapshot == "" {
-		o.RestoreOptions.Release = release.Snapshot
+		// A boot may be given the event of an earlier one, as a container is that starts again.
+		o.RestoreOptions.Release, o.IfStanding = release.Snapshot, o.Image && release.Recorded
 	}
 	o.Brief = func(restored session.Restored) { woken = w.brief(restored, release, o) }
 	if err = w.session.Restore(ctx, o.RestoreOptions); api.CodeOf(err) == api.CodeTargetHasWork {
