@@ -112,7 +112,7 @@ func TestEntryPointSaysThatWorkWasLeftOut(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	m.configure("capture.max_file = '1KiB'")
-	m.enter(`noise big 5000`).requireExit(3)
+	m.launch(m.command(m.binary, "run", "--service", "--", "sh", "-c", `head -c 5000 /dev/urandom >"$W/big"`)).requireExit(3)
 }
 
 func TestACommandThatClonesTheWorkspaceFindsTheSidecarAtOnce(t *testing.T) {
@@ -120,7 +120,7 @@ func TestACommandThatClonesTheWorkspaceFindsTheSidecarAtOnce(t *testing.T) {
 	m := newMachine(t)
 	m.destroy()
 	entry := m.command(m.binary, "run", "--service", "--", "bash", "-ec",
-		`"$TUCK" status --json | grep -q no_workspace; git clone -q "$ORIGIN" "$W"; "$TUCK" hold -- true`)
+		`"$TUCK" status --json 2>&1 | grep -q no_workspace; git clone -q "$ORIGIN" "$W"; "$TUCK" hold -- true`)
 	m.launch(entry).requireExit(0)
 }
 

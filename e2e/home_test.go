@@ -226,3 +226,22 @@ func TestRestoreLeavesNoStrangeLogBesideADatabase(t *testing.T) {
 		t.Errorf("the database is the %s's", owner)
 	}
 }
+
+func TestTokensStayWhereverGitReadsThem(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	const provision = `provision() {
+		mkdir -p ~/dotfiles; ln -s dotfiles/settings ~/.gitconfig
+		git config -f ~/dotfiles/settings "url.https://x:$1@example.invalid/.insteadOf" https://example.invalid/
+	};`
+	m.sh(provision + `provision old-secret
+		for file in .git/extra .gitconfig.local; do git config -f $file http.extraHeader 'X: old-secret'; done; git config include.path extra
+		echo https://x:old-secret@example.invalid | tee .git/credentials >.git/.git-credentials`)
+	if m.save(); m.storeHolds("old-secret") {
+		t.Error("a token is in the store")
+	}
+	m.destroy()
+	m.sh(provision + `provision new-secret; git clone -q "$ORIGIN" "$W"; put "$W/.git/credentials" new-secret`)
+	requireMentions(t, verb[api.Woken](m, 0, "restore").Prompt, ".git/extra")
+	m.sh(`grep -q new-secret ~/.gitconfig; grep -q new-secret .git/credentials; not grep -r old-secret . ~`)
+}

@@ -154,3 +154,21 @@ func TestAFileThatIsOnlyOpenIsNotReadAgain(t *testing.T) {
 		requireSame(t, "the snapshot", m.describe(), m.newWitness().sees("test"))
 	}, withNotify, withOverlay)
 }
+
+func TestNoWorktreeGoesUnnoticed(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.saveEdit(`git worktree add -q ../feature; git worktree add -q ../orphan; git worktree add -q ../far/clean; put ../feature/new`)
+	saved := m.saveEdit(`mv ../feature ../renamed; put ../renamed/more`)
+	if skip := skipOf(t, saved.Skipped, m.path("far/clean")); skip.Reason != api.ReasonOutsideRoots || !saved.Complete {
+		t.Errorf("a clean worktree elsewhere is reported as %+v", skip)
+	}
+	m.sh(`rm -r .git/worktrees/orphan; put ../orphan/work`)
+	requireEqual(t, "why the orphan is left out", skipOf(t, m.savePartial().Skipped, m.path("orphan")).Reason, api.ReasonOutsideRoots)
+	m.saveEdit(`rm -r ../orphan`)
+	m.destroy()
+	m.sh(`rm -r "$ROOT/renamed" "$ROOT/far"`)
+	requireMentions(t, verb[api.Woken](m, 0, "restore").Prompt, "far/clean")
+	m.sh(`is "$(git -C ../renamed status --short | xargs)" '?? more ?? new'`)
+}

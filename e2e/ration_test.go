@@ -86,8 +86,12 @@ func TestEditsAreStoredBeforeALargeHistory(t *testing.T) {
 	t.Parallel()
 	const manyFiles = `mkdir data; head -c 18M /dev/urandom | split -b 50k - data/; git add data; git commit -qm Data;`
 	for name, history := range map[string]string{
-		"of small files": manyFiles,
-		"with no remote": manyFiles + `git remote remove origin;`,
+		"of small files":   manyFiles,
+		"with no remote":   manyFiles + `git remote remove origin;`,
+		"of middling size": `mkdir data; head -c 6M /dev/urandom | split -b 20k - data/; git add data; git commit -qm Data;`,
+		"of one file":      `noise data 7M; git add data; git commit -qm Data;`,
+		"of edits": `mkdir data; split -b 200k <(head -c 6M /dev/zero) data/; git add data; git commit -qm Data; git push -q
+			head -c 6M /dev/urandom | split -b 200k - data/;`,
 	} {
 		t.Run(name, func(t *testing.T) {
 			m, s3 := newS3Machine(t)
@@ -105,6 +109,19 @@ func TestEditsAreStoredBeforeALargeHistory(t *testing.T) {
 			m.requireRestores(m.describe())
 		})
 	}
+}
+
+func TestAnInterimSnapshotKeepsTheStashesThatWereStored(t *testing.T) {
+	m, s3 := newS3Machine(t)
+	whole := m.saveEdit(`put README old; git stash -q`).ID
+	m.sh(`noise data 9M; git stash -qu; put note`)
+	stalled := s3.strikeLarge(0, s3test.Stall)
+	saving := m.launch(m.command(m.binary, "save"))
+	eventually(t, "the link to stall", func() bool { return stalled() > 0 })
+	saving.kill()
+	m.destroy()
+	requireMentions(t, m.tuck("restore").stdout+m.tuck("prompt").stdout, "refs/stash", "the index was not saved", whole)
+	m.sh(`test -f note; is "$(git stash list | wc -l)" 1; git stash pop -q; is "$(cat README)" old`)
 }
 
 func TestLargeWorkIsStoredBeforeLargeOptionalContent(t *testing.T) {

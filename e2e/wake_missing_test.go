@@ -208,3 +208,18 @@ func TestLostBranchesAndRemotesCostAWarning(t *testing.T) {
 	requireMentions(t, woken.Prompt, "refs/remotes/origin/gone", "refs/remotes/second/main", "with the differences")
 	m.sh(`test -f notes; git fsck; git gc -q; git rev-parse -q --verify origin/stays; not git rev-parse -q --verify origin/gone`)
 }
+
+func TestAWorktreeThatGitHasPrunedStaysMissing(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure("retention.keep = 1")
+	id := m.saveEdit(`git worktree add -q --detach ../side; cd ../side; put own; commit Own`).ID
+	m.destroy()
+	m.sh(`rm -r "$ROOT/side"; put "$ROOT/side/other"`)
+	m.wakesWithout(m.path("side"))
+	m.sh(`rm -r ../side; git worktree prune`)
+	requireMentions(t, m.fillsAllBut(m.path("side")).Missing[0].Why, "pruned", id)
+	if m.churn(); !m.retains(id) {
+		t.Error("the only copy of its work was pruned")
+	}
+}

@@ -196,3 +196,11 @@ func TestLostStateLosesNoLastVersion(t *testing.T) {
 		})
 	}
 }
+
+func TestAnIgnoredServerDirectoryWithATooLargeFileIsOptional(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.configure("capture.max_file = '100KB'")
+	saved := m.saveEdit(`put .gitignore pg; put pg/PG_VERSION; noise pg/base/table 200000`)
+	requireEqual(t, "its tier", skipOf(t, saved.Skipped, "pg").Tier, api.TierOptional)
+}

@@ -75,6 +75,19 @@ func (r *Repo) subsections(section, key string) []string {
 	return names
 }
 
+// Included returns the files that the repository's own config includes.
+func (r *Repo) Included() (paths []string) {
+	for _, s := range r.config {
+		if s.scope == "local" && (s.Key == "include.path" || strings.HasPrefix(s.Key, "includeif.") && strings.HasSuffix(s.Key, ".path")) {
+			if !filepath.IsAbs(s.Value) {
+				s.Value = filepath.Join(r.CommonDir, s.Value)
+			}
+			paths = append(paths, filepath.Clean(s.Value))
+		}
+	}
+	return paths
+}
+
 // Bare reports whether the config says that the main Git directory has no worktree.
 func (r *Repo) Bare() bool { return r.GitDir == r.CommonDir && r.Setting("core.bare") == "true" }
 

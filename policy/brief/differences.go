@@ -27,5 +27,6 @@ func (w Wake) addDifferences(f *fields, room int) {
 	why := max(60, min(maxMessage, 2*room/max(1, len(w.Missing))-maxName/2))
 	f.Missing = list(w.Missing, 0, 2*room, func(g Gap) string { return name(g.Path) + ": " + message(g.Why, why) })
 	f.Secrets = list(w.Secrets, 0, room, func(s Setting) string { return name(s.Key) + " in " + name(s.File) })
+	f.Truncated, f.RecoveryPoint = list(w.Truncated, 0, room/2, name), word(w.RecoveryPoint)
 	f.Filled, f.Incomplete, f.DroppedRefs = list(w.Filled, 0, room/2, name), list(w.Incomplete, 0, room, name), list(w.DroppedRefs, 0, room/2, name)
 }

@@ -50,6 +50,10 @@ type Wake struct {
 	Incomplete []string
 	// DroppedRefs are the refs whose commits were neither saved nor on a remote.
 	DroppedRefs []string
+	// Truncated are the repositories that lack their index and newest commits. RecoveryPoint is an earlier snapshot that
+	// has those whole, or "".
+	Truncated     []string
+	RecoveryPoint string
 }
 
 // Cache is a directory that was not saved, and the command that makes it again, if one is needed.
@@ -103,14 +107,14 @@ func (w Wake) why() string {
 
 // fields is what a template sees. Every name in it is quoted already, so that no template can forget to.
 type fields struct {
-	Fresh, Exact, Complete, Home                bool
-	TranscriptLost                              bool
-	Why, Transcript                             string
-	Snapshot, SavedAt, Age                      string
-	Commit, Branch, Position, Operation, Remote string
-	Lost, LostGit, LeftOut, Caches, Newer       string
-	Changed, Missing, Filled, Secrets           string
-	Incomplete, DroppedRefs, Back, Rewound      string
+	Fresh, Exact, Complete, Home                                     bool
+	TranscriptLost                                                   bool
+	Why, Transcript                                                  string
+	Snapshot, SavedAt, Age                                           string
+	Commit, Branch, Position, Operation, Remote                      string
+	Lost, LostGit, LeftOut, Caches, Newer                            string
+	Changed, Missing, Filled, Secrets                                string
+	Incomplete, DroppedRefs, Back, Rewound, Truncated, RecoveryPoint string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.

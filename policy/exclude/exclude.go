@@ -99,6 +99,14 @@ func (r *Rules) Credential(p Place) bool {
 	return p.InHome && credentials.covers(p.Path) || r.moved(p, credentials) || agentLogin(p.Path)
 }
 
+// GitConfig reports whether p is a file of Git's settings outside a Git directory: by its name, or because the user's
+// own leads there.
+func (r *Rules) GitConfig(p Place) bool {
+	name := base(p.Path)
+	return name == "gitconfig" || strings.HasSuffix(name, ".gitconfig") || strings.HasPrefix(name, ".gitconfig") ||
+		strings.HasSuffix("/"+p.Path, "/git/config") || r.moved(p, gitConfigs)
+}
+
 // agentLogin reports whether path is, or lies beneath, one of agentLogins.
 func agentLogin(path string) bool {
 	if !strings.HasPrefix(path, ".") && !strings.Contains(path, "/.") {

@@ -81,8 +81,11 @@ var variables = []struct{ name, usual string }{
 	{"GNUPGHOME", ".gnupg"}, {"PASSWORD_STORE_DIR", ".password-store"}, {"GH_CONFIG_DIR", ".config/gh"},
 	{"GLAB_CONFIG_DIR", ".config/glab-cli"}, {"CLOUDSDK_CONFIG", ".config/gcloud"}, {"AZURE_CONFIG_DIR", ".azure"},
 	{"DOCKER_CONFIG", ".docker"}, {"CARGO_HOME", ".cargo"}, {"GRADLE_USER_HOME", ".gradle"}, {"HF_HOME", ".cache/huggingface"},
-	{"NPM_CONFIG_USERCONFIG", ".npmrc"}, {"PGPASSFILE", ".pgpass"},
+	{"NPM_CONFIG_USERCONFIG", ".npmrc"}, {"PGPASSFILE", ".pgpass"}, {"GIT_CONFIG_GLOBAL", ".gitconfig"},
 }
+
+// gitConfigs are saved less their secrets.
+var gitConfigs = newHomePaths(".gitconfig", ".config/git/config")
 
 var agentState = newHomePaths(
 	".claude/{projects,todos,tasks,plans,file-history,history.jsonl}", ".config/claude/projects",

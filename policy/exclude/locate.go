@@ -119,7 +119,9 @@ func (r *Rules) movedBeneath(p Place, list homePaths) bool {
 // isHome reports whether the alias says only that p is in home, which p says itself.
 func (a alias) isHome(p Place) bool { return p.InHome && a == alias{} }
 
-func hasRule(usual string) bool { return credentials.covers(usual) || agentState.covers(usual) }
+func hasRule(usual string) bool {
+	return credentials.covers(usual) || agentState.covers(usual) || gitConfigs.covers(usual)
+}
 
 func leadsToRule(usual string) bool {
 	return credentials.reachesBeneath(usual) || agentState.reachesBeneath(usual)

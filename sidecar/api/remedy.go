@@ -26,7 +26,7 @@ func remedyFor(reason Reason) string {
 	case ReasonUnreadable:
 		return "let the workspace's owner read what is unreadable, or name it in capture.exclude"
 	case ReasonChanging:
-		return "stop the server that keeps writing to its directory, or let it go idle"
+		return "stop the program that keeps writing to the database or the directory, or let it go idle"
 	case ReasonHistoryTooLarge:
 		return "check with `tuck doctor` that the Git remote answers and holds the history, or raise capture.max_total"
 	case ReasonOutsideRoots:

@@ -55,7 +55,7 @@ const (
 	ReasonSpecial         Reason = "special_file"
 	// ReasonPending is for what is still being uploaded. A later snapshot will hold it.
 	ReasonPending Reason = "pending"
-	// ReasonChanging is for a directory that only works whole, and was written to each time that it was read.
+	// ReasonChanging is for a database, or a directory that only works whole, that was being written each time it was read.
 	ReasonChanging Reason = "changing"
 )
 

@@ -39,6 +39,9 @@ type Request struct {
 	Patience  upstream.Patience
 	// KeepChain forbids compaction.
 	KeepChain bool
+
+	// strict means that the commits and the edits have turned out to be large, and get no more room than other files.
+	strict bool
 }
 
 // Capture is the state of the roots, ready to be stored. It needs nothing more of the disk, and must be closed.
@@ -64,6 +67,19 @@ type Capture struct {
 
 	parts   Stored
 	writers Writers
+	// objects counts those in the payload. Compacted means that it repeats some of a longer chain's.
+	objects   int
+	compacted bool
+}
+
+// PendingBytes returns the size of what is yet to be uploaded.
+func (c *Capture) PendingBytes() (bytes int64) {
+	for _, total := range c.Content.Skipped.Totals {
+		if total.Reason == api.ReasonPending {
+			bytes += total.Bytes
+		}
+	}
+	return bytes
 }
 
 // Close frees the payload.
@@ -87,12 +103,32 @@ type share struct {
 
 // Capture reads what has changed, as far as the budget allows. It may fail with [ErrAgain] or [Waiting].
 func (c *Capturer) Capture(ctx context.Context, req Request) (*Capture, error) {
-	capture, err := c.capture(ctx, req)
+	capture, err := c.captureSmall(ctx, req)
 	if err == nil {
 		clear(c.troubles)
 		c.races = 0
 	}
 	return capture, c.judge(ctx, err)
+}
+
+// captureSmall captures once more if the commits and the edits alone would make a long upload. How small their deltas are
+// shows only when they have been packed.
+func (c *Capturer) captureSmall(ctx context.Context, req Request) (*Capture, error) {
+	// A history of small objects has no content to send ahead. Pieces hold no deltas, so they may take far more.
+	const smallObject, worstGrowth = 1 << 10, 8
+	lenient, err := c.capture(ctx, req)
+	if err != nil || lenient.compacted || lenient.Payload.Size-2*smallBulk <= req.Allowance || lenient.Payload.Size/int64(1+lenient.objects) < smallObject {
+		return lenient, err
+	}
+	lenient.Close()
+	tight := req
+	tight.strict, tight.Allowance = true, max(req.Allowance, smallBulk)
+	strict, err := c.capture(ctx, tight)
+	if err != nil || strict.PendingBytes()-lenient.PendingBytes() <= worstGrowth*lenient.Payload.Size {
+		return strict, err
+	}
+	strict.Close()
+	return c.capture(ctx, req)
 }
 
 func (c *Capturer) capture(ctx context.Context, req Request) (*Capture, error) {
@@ -124,6 +160,7 @@ func (c *Capturer) capture(ctx context.Context, req Request) (*Capture, error) {
 	fault.Point("capture.read")
 	c.keepFolders(shares)
 	capture := &Capture{Work: c.work(), Pending: pending, Load: load, writers: c.writers, Writing: c.writing(shares)}
+	capture.compacted = len(draft.chain) < len(chain)
 	if err := c.describe(ctx, draft, capture); err != nil {
 		return nil, err
 	}

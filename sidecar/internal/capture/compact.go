@@ -117,7 +117,7 @@ func (d *draft) loadFor(chain []snapshot.Payload) *carry.Load {
 		var files []folder.File
 		for _, p := range b.parts {
 			for _, held := range p.folder.Unstored(k.has) {
-				if held.Kept == nil && counted(&held.File) && !held.Free && !held.Version.HeldBy(k.has) {
+				if held.Kept == nil && !isEdit(&held.File) && !held.Free && !held.Version.HeldBy(k.has) {
 					files, size = append(files, held.File), size+lackingWeight(&held.File, k)
 				}
 			}

@@ -26,7 +26,7 @@ func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain 
 		err := c.fitHistory(ctx, s, stock, room)
 		room = max(0, room-s.history.NeededBytes-s.history.StagedBytes)
 		if err == nil && !s.truncated && req.Allowance != Unlimited {
-			blobs[s.key], err = c.deferBlobs(ctx, s, stock)
+			blobs[s.key], err = c.deferBlobs(ctx, s, stock, req.strict)
 		}
 		if err != nil {
 			return nil, s.failed(err)
@@ -83,23 +83,42 @@ func (c *Capturer) goBack(ctx context.Context, s *share, history *gitstate.Histo
 	return err
 }
 
+// A history's blobs wait for pieces if they take more than largeBulk on the disk, or in a strict capture smallBulk.
+const (
+	smallBulk = 1 << 20
+	largeBulk = 8 << 20
+)
+
 // deferBlobs returns the blobs that a history would send, if they would hold up the rest. The snapshot then does
 // without the commits or the index that need them.
-func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gitstate.Object, error) {
-	const tolerated = 8 << 20
+func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, strict bool) ([]gitstate.Object, error) {
+	tolerated, manySmall := int64(largeBulk), int64(2*largeBulk)
+	if strict {
+		tolerated, manySmall = smallBulk, 0
+	}
 	if s.history.NeededBytes+s.history.OptionalBytes+s.history.StagedBytes <= tolerated {
 		return nil, nil
 	}
-	essential := s.history
-	if s.history.OptionalBytes > c.options.Limits.Optional {
-		essential = s.history.WithoutOptional()
+	bulk := func(h *gitstate.History) ([]gitstate.Object, error) {
+		objects, err := h.Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
+		if err != nil || bytesOf(objects) <= tolerated {
+			return nil, err
+		}
+		blobs, err := bulkOf(ctx, s.scratch, objects, manySmall)
+		if err != nil || bytesOf(blobs) <= tolerated {
+			return nil, err
+		}
+		return blobs, nil
 	}
-	objects, err := essential.Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
-	if err != nil {
-		return nil, err
+	blobs, err := bulk(s.history.WithoutOptional())
+	if err == nil && blobs == nil && s.history.OptionalBytes > 0 && s.history.OptionalBytes <= c.options.Limits.Optional {
+		if blobs, err = bulk(s.history); blobs != nil {
+			s.history = s.history.WithoutOptional()
+			s.skips = append(s.skips, api.Skip{Path: s.anchor.Name("logs"), Reason: api.ReasonPending, Tier: api.TierOptional, Bytes: bytesOf(blobs)})
+		}
+		return blobs, err
 	}
-	blobs, err := bulkOf(ctx, s.scratch, objects)
-	if err != nil || bytesOf(blobs) <= tolerated {
+	if blobs == nil {
 		return nil, err
 	}
 	s.skipHistory(api.ReasonPending, bytesOf(blobs))
@@ -107,11 +126,16 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gi
 	for _, blob := range s.history.Staged {
 		staged[blob.ID] = true
 	}
-	if !slices.ContainsFunc(blobs, func(blob gitstate.Object) bool { return !staged[blob.ID] }) {
-		s.history, s.truncated = s.history.WithoutStaged(), true
+	// A few small commits go in all the same.
+	if committed := slices.DeleteFunc(slices.Clone(blobs), func(blob gitstate.Object) bool { return staged[blob.ID] }); bytesOf(committed) <= smallBulk {
+		s.history, s.truncated = s.history.WithoutStaged().WithoutOptional(), true
 		return blobs, nil
 	}
-	history, git, err := s.history.Cut(ctx, s.scratch, stock.sentTips())
+	kept, err := s.history.Affordable(ctx, s.scratch, stock.sentTips(), smallBulk)
+	if err != nil {
+		return nil, err
+	}
+	history, git, err := s.history.Cut(ctx, s.scratch, kept)
 	if err != nil {
 		return nil, err
 	}
@@ -119,9 +143,9 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock) ([]gi
 }
 
 // bulkOf returns the blobs that are worth sending apart from the other objects: the large ones, and the small ones too
-// if they are many. Those of one path stay together, so that they can be deltas on each other.
-func bulkOf(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.Object) (blobs []gitstate.Object, err error) {
-	const largeBlob, manySmall = 1 << 20, 16 << 20
+// if they take more than manySmall. Those of one path stay together, so that they can be deltas on each other.
+func bulkOf(ctx context.Context, scratch *gitops.Scratch, objects []gitstate.Object, manySmall int64) (blobs []gitstate.Object, err error) {
+	const largeBlob = 1 << 20
 	large := slices.DeleteFunc(slices.Clone(objects), func(o gitstate.Object) bool { return o.Bytes < largeBlob })
 	if bytesOf(objects)-bytesOf(large) <= manySmall {
 		objects = large

@@ -43,7 +43,7 @@ func (c *Capturer) readAll(ctx context.Context, d *draft) error {
 		// A file that has gone may have moved, and one that is changing may settle, so the capture looks again. In the end
 		// it goes on without the file, whose mark is still to come.
 		const mostRaces = 2
-		raced := func(f toRead) bool { return f.Left == folder.Vanished || f.Left == folder.Changing }
+		raced := func(f toRead) bool { return f.Left == folder.Vanished || f.Left == folder.Changing && f.InWhole() }
 		if c.races < mostRaces && slices.ContainsFunc(files, raced) {
 			c.races++
 			return ErrAgain
@@ -163,7 +163,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	switch {
 	case errors.Is(err, errAllowance):
 		f.Left = folder.Pending
-	case errors.Is(err, content.ErrGone) && f.InWhole():
+	case errors.Is(err, content.ErrBusy), errors.Is(err, content.ErrGone) && f.InWhole():
 		f.Left = folder.Changing
 	case errors.Is(err, content.ErrGone):
 		f.Left = folder.Vanished
@@ -179,10 +179,12 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	return nil
 }
 
-// counted reports whether a file takes from the allowance. An edit does not: a small tracked file that is a new version
-// of HEAD's, or that differs from the index.
-func counted(f *folder.File) bool {
-	return f.Index == nil || f.Entry.Size >= smallEdit || f.Head == nil && f.ID == f.Index.ID
+// counted reports whether a file takes from the allowance.
+func (r *reading) counted(f *folder.File) bool { return r.req.strict || !isEdit(f) }
+
+// isEdit reports whether a file is a small tracked one that is a new version of HEAD's, or that differs from the index.
+func isEdit(f *folder.File) bool {
+	return f.Index != nil && f.Entry.Size < smallEdit && (f.Head != nil || f.ID != f.Index.ID)
 }
 
 // worthTrying reports whether a file may fit in what is left of the allowance. A large one may, if most of it could be
@@ -190,7 +192,7 @@ func counted(f *folder.File) bool {
 func (r *reading) worthTrying(f *toRead, partlyCarried bool) bool {
 	const compression, mostOverruns = 4, 8
 	left := r.left.Load()
-	if !counted(&f.File) || f.Cost() <= left {
+	if !r.counted(&f.File) || f.Cost() <= left {
 		return true
 	}
 	return r.overruns.Load() < mostOverruns && (f.Cost()/compression <= left || f.Weight > 0 || f.Head != nil || partlyCarried)
@@ -212,7 +214,7 @@ func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, 
 			weight, cost, err = b.stage(f.Rel(), id, gitops.Blob, data, earlier)
 		}
 		taken += cost
-		if err == nil && cost > 0 && counted(&f.File) && r.left.Add(-cost) < 0 {
+		if err == nil && cost > 0 && r.counted(&f.File) && r.left.Add(-cost) < 0 {
 			r.left.Add(taken)
 			r.overruns.Add(1)
 			err = errAllowance

@@ -30,10 +30,13 @@ func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) err
 			if p.Top.Dir.Unreadable {
 				skips = append(skips, api.Skip{Path: p.Name(""), Reason: api.ReasonUnreadable, Tier: p.Top.Dir.Class.Rank(p.Path).Tier()})
 			}
-			if worktree := outsideWork(ctx, c.disk, b.share, p); worktree != "" {
-				skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+			if worktree, tier := outsideWorktree(ctx, c.disk, b.share, p); worktree != "" {
+				skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: tier})
 			}
 		}
+	}
+	for _, worktree := range c.disk.Orphans() {
+		skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
 	}
 	unusable := c.disk.Unusable()
 	for _, dir := range slices.Sorted(maps.Keys(unusable)) {
@@ -72,17 +75,17 @@ func reachesOutside(disk layout.Disk, gitDir string) bool {
 		})
 }
 
-// outsideWork returns a Git directory's worktree, if that is not saved, and has uncommitted work or cannot be shown not to.
-func outsideWork(ctx context.Context, disk layout.Disk, s *share, p part) string {
+// outsideWorktree returns a Git directory's worktree, if that is not saved. It is optional if it has no uncommitted work.
+func outsideWorktree(ctx context.Context, disk layout.Disk, s *share, p part) (string, api.Tier) {
 	if p.Kind == snapshot.Worktree || slices.ContainsFunc(s.parts, func(other part) bool { return other.GitDir == p.Path }) {
-		return ""
+		return "", ""
 	}
 	worktree, found := gitops.LinkedWorktree(p.Path)
 	if !found {
 		worktree = filepath.Dir(p.Path)
 	}
 	if actual, ok := gitops.GitDirOf(worktree); !ok || actual != p.Path || p.checkout.Repo.Bare() {
-		return ""
+		return "", ""
 	}
 	repo := *p.checkout.Repo
 	repo.WorkTree = worktree
@@ -93,7 +96,10 @@ func outsideWork(ctx context.Context, disk layout.Disk, s *share, p part) string
 		return len(root.Path) > len(worktree)
 	})
 	if err != nil || len(paths) > 0 || len(repo.HiddenEdits(p.checkout.Flagged())) > 0 {
-		return worktree
+		return worktree, api.TierRepository
 	}
-	return ""
+	if found && p.Root.Host == "" { // otherwise the repository is that worktree's, more than the workspace's
+		return worktree, api.TierOptional
+	}
+	return "", ""
 }

@@ -14,7 +14,7 @@ func (c *Capturer) lacking(ctx context.Context, d *draft, b *bundle, p *part) (f
 	if *p, err = p.rank(ctx, folder.UnrankedSkip); err != nil {
 		return nil, err
 	}
-	if p.folder.Has(folder.Deferred) { // a whole directory's rank is that of all its files
+	if p.folder.Has(folder.Deferred | folder.Missing) { // a whole directory's rank is that of all its files
 		if *p, err = p.rank(ctx, folder.Unranked); err != nil {
 			return nil, err
 		}

@@ -45,7 +45,7 @@ func (c *Capturer) write(ctx context.Context, id string, d *draft, capture *Capt
 		if err := capture.Spool.Add(b.describe(d.chain), func(w io.Writer) error { return b.write(ctx, w, d.chain, id) }); err != nil {
 			return b.failed(err)
 		}
-		capture.Sent = append(capture.Sent, b.sent(id))
+		capture.Sent, capture.objects = append(capture.Sent, b.sent(id)), capture.objects+len(b.objects)
 	}
 	fault.Point("capture.packed")
 	capture.Payload, err = capture.Spool.Finish()

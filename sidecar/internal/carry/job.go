@@ -168,7 +168,7 @@ func (p *packer) addFile(ctx context.Context, reader *content.Reader, file Cargo
 		return p.add(ctx, id, data, chunk)
 	})
 	// The next capture tries such a file itself, and reports it.
-	if err != nil && !errors.Is(err, content.ErrGone) && !errors.Is(err, content.ErrUnreadable) {
+	if err != nil && !errors.Is(err, content.ErrGone) && !errors.Is(err, content.ErrBusy) && !errors.Is(err, content.ErrUnreadable) {
 		return err
 	}
 	p.job.carrier.note(Carried{file, read})

@@ -22,6 +22,8 @@ import (
 var (
 	// ErrGone means that a file is no longer what it was seen to be: it was removed, replaced, or grew past the limit.
 	ErrGone = errors.New("it changed beyond recognition")
+	// ErrBusy means that a database was not seen whole at any one moment.
+	ErrBusy = database.ErrBusy
 	// ErrUnreadable means that the file is at fault, and not the sink or the state directory.
 	ErrUnreadable = errors.New("it cannot be read")
 )
@@ -161,7 +163,7 @@ func (r *Reader) readDatabase(ctx context.Context, format gitops.Format, source 
 		case err == nil:
 			defer copied.Close()
 			return r.readCopy(ctx, format, copied, status, sink)
-		case ctx.Err() != nil || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
+		case ctx.Err() != nil || errors.Is(err, ErrBusy) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
 			return Content{}, err
 		case !errors.Is(err, database.ErrPlain):
 			return Content{}, unreadable(err)

@@ -17,6 +17,30 @@ func (h *History) Essential(ctx context.Context, scratch *gitops.Scratch, more [
 	return &essential, err
 }
 
+// Affordable returns sent, and the unsent commits that together take no more than room with all that they lead to. It
+// weighs each, and so looks only at a short history.
+func (h *History) Affordable(ctx context.Context, scratch *gitops.Scratch, sent []gitops.ID, room int64) ([]gitops.ID, error) {
+	const mostCommits = 50
+	sent, _, err := scratch.Partition(ctx, sent)
+	if err != nil {
+		return nil, err
+	}
+	division, err := scratch.Divide(ctx, h.tips.commits(h.tips.needed), gitops.Distinct(h.held.IDs, sent))
+	if err != nil || len(division.Own) > mostCommits {
+		return sent, err
+	}
+	for _, commit := range slices.Sorted(maps.Keys(division.Own)) {
+		bytes, err := scratch.Weigh(ctx, gitops.Reach{Tips: []gitops.ID{commit}, Prerequisites: gitops.Distinct(h.Prerequisites, division.Boundary), Sent: sent})
+		if err != nil {
+			return nil, err
+		}
+		if bytes <= room {
+			sent, room = append(sent, commit), room-bytes
+		}
+	}
+	return sent, nil
+}
+
 // Cut goes back to the commits that the remote or the store has, for a history that cannot be sent. Sent are objects
 // that the store has with all that they lead to. It returns that history, and the repository with each checkout on top
 // of its last commit in it.

@@ -3,6 +3,7 @@ package gitstate
 import (
 	"context"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
@@ -18,15 +19,21 @@ type Pinned struct {
 	Content content.Content
 
 	version Version
+	secrets content.Secrets
 	// names are its words that may name objects.
 	names []string
 }
 
-func pin(old *Facts, listing Listing, format gitops.Format) (map[string]*Pinned, error) {
+func pin(old *Facts, listing Listing, repo *gitops.Repo) (map[string]*Pinned, error) {
 	const largest = 32 << 20
+	format, included := repo.Format, repo.Included()
 	files := make(map[string]*Pinned, len(listing.Files))
 	for rel, version := range listing.Files {
-		if old != nil && old.Repo.Format == format && old.Files[rel] != nil && old.Files[rel].version == version {
+		secrets := content.SecretsInGitDir(rel)
+		if len(included) > 0 && slices.Contains(included, listing.GitDir+"/"+rel) {
+			secrets = content.InGitConfig
+		}
+		if old != nil && old.Repo.Format == format && old.Files[rel] != nil && old.Files[rel].version == version && old.Files[rel].secrets == secrets {
 			files[rel] = old.Files[rel]
 			continue
 		}
@@ -46,8 +53,8 @@ func pin(old *Facts, listing Listing, format gitops.Format) (map[string]*Pinned,
 		if database.Is(data) { // another program's, which has to be copied with more care
 			continue
 		}
-		pinned := &Pinned{version: version}
-		pinned.Data, pinned.Content = content.SecretsInGitDir(rel).Scrub(data)
+		pinned := &Pinned{version: version, secrets: secrets}
+		pinned.Data, pinned.Content = secrets.Scrub(data)
 		pinned.Content.ID, pinned.Content.Weight = format.Sum(gitops.Blob, pinned.Data), int64(len(data)/3)
 		pinned.Content.Unsure = unsure
 		if gitops.NeedOf(rel) != gitops.NeedsNothing {

@@ -157,7 +157,7 @@ func ask(ctx context.Context, old *Facts, listing Listing) (f *Facts, err error)
 		f.Head, f.headTree, f.Branch, err = f.Repo.HeadAndTree(ctx)
 		return err
 	})
-	f.Files, err = pin(old, listing, f.Repo.Format)
+	f.Files, err = pin(old, listing, f.Repo)
 	if err := errors.Join(group.Wait(), err); err != nil {
 		return nil, err
 	}

@@ -71,6 +71,8 @@ func (p Part) credential(path string) bool {
 // Forbids returns why the rules leave a file out, or "". Claude Code's config is saved less its [Class.Secrets].
 func (c *Class) Forbids(path string, tracked bool) api.Reason {
 	switch p := c.Part(); {
+	case c.gitFiles == filepath.Dir(path) && strings.HasSuffix(path, "credentials"): // as `git credential-store` keeps them
+		return api.ReasonCredential
 	case p.Kind != snapshot.Worktree || tracked && p.Root.Kind != snapshot.Home:
 	case p.credential(path) && (tracked || !exclude.IsClaudeConfig(path) || p.credential(filepath.Dir(path))):
 		return api.ReasonCredential
@@ -113,7 +115,7 @@ func (c *Class) Secrets(path string, tracked bool) content.Secrets {
 	case tracked && root.Kind != snapshot.Home:
 	case exclude.IsClaudeConfig(name):
 		return content.InClaudeConfig
-	case name == ".gitconfig", strings.HasPrefix(name, ".gitconfig") && root.Kind != snapshot.Workspace, strings.HasSuffix(path, "/git/config"):
+	case c.Part().rules.GitConfig(c.Part().place(path)):
 		return content.InGitConfig
 	case c.gitFiles != "":
 		rel, _ := tree.Beneath(path, c.gitFiles)

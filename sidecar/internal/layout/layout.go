@@ -68,6 +68,8 @@ type Disk struct {
 	// tracked has each worktree's index. Sources are the paths that look like caches, but are not.
 	tracked map[string]*gitstate.Dir
 	sources map[string]bool
+	// beside has every worktree that has been found beside the workspace.
+	beside map[string]bool
 }
 
 // New returns a disk that has seen nothing.

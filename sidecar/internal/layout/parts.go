@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -101,6 +102,9 @@ func (d Disk) mend(parts map[string]Placed) (Disk, []Mark) {
 		case missing == "":
 			if root, ok := d.besideWorkspace(p); ok && !slices.Contains(roots, root) {
 				roots = append(roots, root)
+				if !d.beside[string(root.Path)] {
+					d.beside = with(d.beside, string(root.Path), true)
+				}
 			}
 		case hosted:
 		case !known[missing]:
@@ -158,6 +162,9 @@ func (d Disk) besideWorkspace(p Placed) (Root, bool) {
 		return Root{}, false
 	}
 	worktree, found := gitops.LinkedWorktree(p.Path)
+	if !found {
+		worktree, found = movedWorktree(p.Path, filepath.Dir(string(p.Root.Path)))
+	}
 	holder, held := d.RootOf(worktree)
 	if !found || filepath.Dir(worktree) != filepath.Dir(string(p.Root.Path)) || held && !holder.Beside {
 		return Root{}, false
@@ -165,6 +172,30 @@ func (d Disk) besideWorkspace(p Placed) (Root, bool) {
 	gitDir, _ := gitops.GitDirOf(worktree)
 	ok := gitDir == p.Path && !strings.HasPrefix(filepath.Base(worktree), ".") && !slices.Contains(d.settings.Private, worktree)
 	return Root{Root: snapshot.Root{Kind: snapshot.Extra, Path: api.Path(worktree), Beside: true}}, ok
+}
+
+// movedWorktree looks in a directory for the worktree of a Git directory. One that was renamed without Git still works.
+func movedWorktree(gitDir, parent string) (worktree string, found bool) {
+	entries, _ := os.ReadDir(parent) // then none is found
+	for _, e := range entries {
+		if !e.IsDir() {
+			continue
+		}
+		if own, _ := gitops.GitDirOf(filepath.Join(parent, e.Name())); own == gitDir {
+			return filepath.Join(parent, e.Name()), true
+		}
+	}
+	return "", false
+}
+
+// Orphans returns the worktrees beside the workspace that were followed until they lost their Git directories.
+func (d Disk) Orphans() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(d.beside)), func(path string) bool {
+		_, held := d.RootOf(path)
+		info, err := os.Lstat(filepath.Join(path, ".git"))
+		_, works := gitops.GitDirOf(path)
+		return held || err != nil || info.IsDir() || works
+	})
 }
 
 // GiveUp has a repository saved as plain files, until something in its Git directory changes.

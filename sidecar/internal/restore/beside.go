@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -20,6 +21,8 @@ func (t *target) openBeside(i int) error {
 	switch {
 	case !t.isLinkedWorktree(i):
 		return fmt.Errorf("%q is no worktree of the workspace; add it to capture.extra_roots", path)
+	case t.lacksGitDir(i):
+		return fmt.Errorf("Git has pruned its record of the worktree %q; restore snapshot %s to another place to get its work", path, t.manifest.ID) //nolint:staticcheck // Git is a name
 	case strings.HasPrefix(filepath.Base(path), "."):
 		return fmt.Errorf("%q is hidden; add it to capture.extra_roots", path)
 	case slices.ContainsFunc(t.spared, func(spared string) bool { return within(spared, path) }):
@@ -36,6 +39,15 @@ func (t *target) isLinkedWorktree(root int) bool {
 	return slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
 		return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool {
 			return p.At == snapshot.Location{Root: root} && p.GitDir != "" && r.Part(p.GitDir).At.Root != root
+		})
+	})
+}
+
+// lacksGitDir reports whether the Git directory of the worktree at a root is neither here nor being restored.
+func (t *target) lacksGitDir(root int) bool {
+	return t.Only != nil && slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
+		return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool {
+			return p.At == snapshot.Location{Root: root} && !t.Only(r.Part(p.GitDir)) && !gitops.IsGitDir(t.dir(r.Part(p.GitDir)))
 		})
 	})
 }

@@ -153,7 +153,7 @@ func (c *change) uncommitted() map[string]bool {
 
 // leftOut reports whether a path was there when the snapshot was saved, and is not in it.
 func (c *change) leftOut(rel string) bool {
-	return c.Part.Kind == snapshot.Worktree && c.top.LeftOut(rel)
+	return (c.Part.Kind == snapshot.Worktree || !strings.Contains(rel, "/")) && c.top.LeftOut(rel)
 }
 
 // removable reports whether a path is p's own: no part's, not spared, and above neither.

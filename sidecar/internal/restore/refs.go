@@ -27,7 +27,7 @@ func (g *gitDir) sealed() error {
 	return err
 }
 
-// settleRefs makes the refs as recorded, less those whose objects are gone, and returns those.
+// settleRefs makes the refs as recorded. It returns those whose objects are gone, which it moves back or removes.
 func (g *gitDir) settleRefs(ctx context.Context) (dropped []string, err error) {
 	saved, want := g.Part.Repo, g.checkout
 	repo, err := gitops.Open(ctx, g.path(""), "")
@@ -49,11 +49,18 @@ func (g *gitDir) settleRefs(ctx context.Context) (dropped []string, err error) {
 			ref.ID = want.Commit
 			expected, changes = append(expected, ref), append(changes, ref)
 		case slices.Contains(gone, ref.ID):
-			changes, dropped = append(changes, gitops.Ref{Name: ref.Name}), append(dropped, ref.Name)
+			if ref.ID, err = g.lastSaved(ctx, ref); err != nil {
+				return nil, err
+			}
+			changes, dropped = append(changes, ref), append(dropped, ref.Name)
+			if ref.ID != "" {
+				expected = append(expected, ref)
+			}
 		default:
 			expected = append(expected, ref)
 		}
 	}
+	logs := g.readLogs() // before Git adds to them
 	if len(changes) > 0 || saved.Truncated || repo.Reftable() {
 		if err := errors.Join(g.sealed(), g.common.sealed()); err != nil {
 			return nil, err
@@ -63,7 +70,7 @@ func (g *gitDir) settleRefs(ctx context.Context) (dropped []string, err error) {
 		}
 	}
 	if !repo.Reftable() {
-		err = g.dropStaleLogs(ctx)
+		err = g.dropStaleLogs(ctx, logs)
 	} else if g == g.common {
 		err = repo.DropStaleReflogs(ctx)
 	}
@@ -71,6 +78,20 @@ func (g *gitDir) settleRefs(ctx context.Context) (dropped []string, err error) {
 		return nil, err
 	}
 	return dropped, g.compare(ctx, repo, expected)
+}
+
+// lastSaved returns the latest value in a ref's log that the snapshot has, or "". So a new stash that was too large costs
+// none of the earlier ones.
+func (g *gitDir) lastSaved(ctx context.Context, ref gitops.Ref) (gitops.ID, error) {
+	if !g.Part.Repo.Truncated || ref.Tracking() {
+		return "", nil
+	}
+	log, _ := g.root.ReadFile(g.common.inRoot("logs/" + ref.Name)) // it need not have one
+	present, _, err := g.Part.Repo.Scratch.Partition(ctx, gitops.LoggedIDs(log))
+	if len(present) == 0 {
+		return "", err
+	}
+	return present[len(present)-1], err
 }
 
 func (g *gitDir) changeRefs(ctx context.Context, repo *gitops.Repo, changes []gitops.Ref) error {
@@ -113,20 +134,27 @@ func (g *gitDir) changeRefs(ctx context.Context, repo *gitops.Repo, changes []gi
 	return repo.DropDanglingSymrefs(ctx)
 }
 
-// dropStaleLogs removes the reflog entries whose objects were neither saved nor fetched.
-func (g *gitDir) dropStaleLogs(ctx context.Context) error {
+func (g *gitDir) readLogs() map[string][]byte {
 	logs := map[string][]byte{}
-	var ids []gitops.ID
 	if dir := g.top.Child("logs"); dir != nil {
 		dir.Walk("logs", func(rel string, e *mirror.Entry) {
-			if data, readErr := g.root.ReadFile(g.inRoot(rel)); e.Kind == 0 && readErr == nil {
-				logs[rel], ids = data, append(ids, gitops.LoggedIDs(data)...)
+			if data, err := g.root.ReadFile(g.inRoot(rel)); e.Kind == 0 && err == nil {
+				logs[rel] = data
 			}
 		})
 	}
+	return logs
+}
+
+// dropStaleLogs removes the reflog entries whose objects were neither saved nor fetched.
+func (g *gitDir) dropStaleLogs(ctx context.Context, logs map[string][]byte) error {
+	var ids []gitops.ID
+	for _, data := range logs {
+		ids = append(ids, gitops.LoggedIDs(data)...)
+	}
 	_, gone, err := g.Part.Repo.Scratch.Partition(ctx, gitops.Distinct(ids))
 	for rel, data := range logs {
-		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) {
+		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) && exists(g.path(rel)) {
 			err = errors.Join(err, replaceFile(g.root, g.inRoot(rel), kept, os.FileMode(g.top.Find(rel).Perm&0o777)))
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/capture"
 )
 
@@ -36,22 +35,13 @@ func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(cont
 		return nil, explain(err)
 	}
 	drafts := []*draft{first}
-	if first.Pending && pendingBytes(first.Content.Skipped) <= largestMoment {
+	if first.Pending && first.PendingBytes() <= largestMoment {
 		// Without it, as on a full disk, the interim one keeps the labels.
 		if full, err := s.draftMoment(ctx, &saving{SaveOptions: o, allowance: capture.Unlimited, lasting: true, uploadLimit: momentUpload}); err == nil {
 			drafts = append(drafts, full)
 		}
 	}
 	return func(ctx context.Context) (Saved, error) { return s.publishMoment(ctx, o, drafts) }, nil
-}
-
-func pendingBytes(skipped api.Skipped) (bytes int64) {
-	for _, total := range skipped.Totals {
-		if total.Reason == api.ReasonPending {
-			bytes += total.Bytes
-		}
-	}
-	return bytes
 }
 
 func (s *Session) draftMoment(ctx context.Context, run *saving) (d *draft, err error) {

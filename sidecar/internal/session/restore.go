@@ -46,9 +46,13 @@ type Restored struct {
 	// Newer are the snapshots that were made after this one, on any line.
 	Newer []api.Snapshot
 	// Undos are the states from before the rewinds that no turn has followed.
-	Undos      []api.Snapshot
-	Remote     RemoteMove
-	Transcript string
+	Undos []api.Snapshot
+	// Truncated names the repositories that lack their index and newest commits. RecoveryPoint is then the newest
+	// earlier snapshot that lacks none, or "".
+	Truncated     []api.Path
+	RecoveryPoint string
+	Remote        RemoteMove
+	Transcript    string
 	// Roots are the snapshot's, and Places says where they are here. FormerUser saved it, if that is not this user.
 	Roots      []snapshot.Root
 	Places     mirror.Places
@@ -287,6 +291,15 @@ func (c *catalog) describeRestore(source mirror.Source) Restored {
 			newer = append(newer, brief(line, e))
 		}
 		restored.Newer = interleave(restored.Newer, newer)
+	}
+	for i := range source.Repositories {
+		if r := &source.Repositories[i]; r.Truncated {
+			restored.Truncated = append(restored.Truncated, source.NameOf(r))
+		}
+	}
+	snapshots := source.Line.Head.Snapshots
+	if i := slices.IndexFunc(snapshots, func(e snapshot.Entry) bool { return e.RecoveryPoint && e.Time.Before(source.Time) }); i >= 0 {
+		restored.RecoveryPoint = snapshots[i].ID
 	}
 	for _, e := range source.Line.Head.RewoundBefore(source.ID) {
 		restored.Undos = append(restored.Undos, brief(source.Line, e))

@@ -36,7 +36,10 @@ func addDifferences(known *brief.Wake, restored session.Restored) {
 	for _, path := range restored.Incomplete {
 		known.Incomplete = append(known.Incomplete, string(path))
 	}
-	known.DroppedRefs = restored.DroppedRefs
+	for _, path := range restored.Truncated {
+		known.Truncated = append(known.Truncated, string(path))
+	}
+	known.DroppedRefs, known.RecoveryPoint = restored.DroppedRefs, restored.RecoveryPoint
 	if path := transcriptFile(known.Transcript, restored); path != "" {
 		if known.TranscriptLost = !restored.Holds(path); !known.TranscriptLost && len(known.Moved) > 0 {
 			known.Transcript = path
