@@ -15,10 +15,10 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Large files go up in pieces, but a commit of small ones is one upload, which is here too large for one request.
+// Large files go up in pieces, but a commit's blob cannot be split, and this one is too large for one request.
 const (
-	largeCommit        = `noise large 18000000; split -b 500k large part-; rm large; git add part-*; git commit -qm Large part-*; `
-	withoutLargeCommit = `git reset -q --soft HEAD~; git rm -qf part-*; forget`
+	largeCommit        = `noise large 18000000; git add large; git commit -qm Large large; `
+	withoutLargeCommit = `git reset -q --soft HEAD~; git rm -qf large; forget`
 )
 
 // signalSaveAt runs a save until it makes the given request, and ends it there.
@@ -71,8 +71,7 @@ func TestAFailedOrInterruptedSaveRemovesItsOwnUploads(t *testing.T) {
 
 func TestGCCleansUpAfterADeadVM(t *testing.T) {
 	m, s3 := newS3Machine(t)
-	m.saveEdit(ordinaryWork)
-	want := m.describe()
+	whole, want := m.saveEdit(ordinaryWork).ID, m.describe()
 	m.sh(largeCommit)
 	s3.signalSaveAt(m, os.Kill, s3test.Complete, "")
 	s3.requireLeftovers(t)
@@ -95,7 +94,9 @@ func TestGCCleansUpAfterADeadVM(t *testing.T) {
 	s3.Read(neighbour)
 	s3.Remove(neighbour)
 	s3.requireNoLitter(m)
-	m.requireRestores(want)
+	m.destroy()
+	m.restore("--snapshot", whole)
+	requireSame(t, "the restored machine", want, m.describe())
 }
 
 func TestGCIsSafeBesideARunningSave(t *testing.T) {

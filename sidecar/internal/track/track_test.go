@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -102,4 +103,19 @@ func TestAFailedLookIsMadeUpForByASweep(t *testing.T) {
 	if r := catchUp(t, tracker); r.sweeps != 1 {
 		t.Errorf("%+v", r)
 	}
+}
+
+// fsnotify reports an error when it ends the watch on a directory that was renamed and is gone already.
+func TestDirectoriesThatAreRenamedAndRemovedStopNoBarrier(t *testing.T) {
+	dir := t.TempDir()
+	w := newWatcher(t.TempDir(), func(string, bool) {}, func(string) {})
+	defer w.Close()
+	w.Add(dir, 1)
+	for i := range 2000 {
+		name := fmt.Sprintf("%s/%d", dir, i)
+		shelltest.Must(t, os.Mkdir(name, 0o700))
+		w.Add(name, 1)
+		shelltest.Must(t, errors.Join(os.Rename(name, name+".old"), os.Remove(name+".old")))
+	}
+	shelltest.Must(t, w.Barrier(t.Context()))
 }

@@ -62,8 +62,28 @@ func (w *watcher) reset() {
 	}
 	if notify, err := fsnotify.NewBufferedWatcher(4096); err == nil {
 		w.notify = notify
-		overflows := fault.Overflows()
-		w.loops.Go(func() { w.loop(notify, overflows) })
+		failed, intact, overflows := make(chan struct{}), make(chan struct{}), fault.Overflows()
+		w.loops.Go(func() { relayErrors(notify, failed, intact) })
+		w.loops.Go(func() { w.loop(notify, failed, intact, overflows) })
+	}
+}
+
+// relayErrors takes no lock: fsnotify holds its own while it reports an error, and the loop may be waiting for that to
+// end a watch. It sends on intact until events have been lost, and then closes failed.
+func relayErrors(notify *fsnotify.Watcher, failed, intact chan<- struct{}) {
+	defer close(intact)
+	for offer := intact; ; {
+		select {
+		case offer <- struct{}{}:
+		case err, open := <-notify.Errors:
+			if !open {
+				return
+			}
+			if offer != nil && !errors.Is(err, syscall.EINVAL) { // which only means that a watch had already ended
+				offer = nil
+				close(failed)
+			}
+		}
 	}
 }
 
@@ -76,19 +96,23 @@ func (w *watcher) Close() {
 	w.loops.Wait()
 }
 
-func (w *watcher) loop(notify *fsnotify.Watcher, overflows <-chan os.Signal) {
+func (w *watcher) loop(notify *fsnotify.Watcher, failed, intact <-chan struct{}, overflows <-chan os.Signal) {
 	for lost := false; !lost; {
 		select {
 		case event, open := <-notify.Events:
 			if !open {
 				return
 			}
-			w.handle(event)
-		case err, open := <-notify.Errors:
-			if !open {
-				return
+			if filepath.Dir(event.Name) == w.cookieDir { // a barrier must not pass an error that came before it
+				select {
+				case <-intact:
+				case <-failed:
+					continue
+				}
 			}
-			lost = !errors.Is(err, syscall.EINVAL) // which only means that a watch had already ended
+			w.handle(event)
+		case <-failed:
+			lost = true
 		case <-overflows:
 			lost = true
 		}
