@@ -197,7 +197,12 @@ func (r *IndexRecord) parse(f Format, version uint32, data []byte) int {
 	words := (*[statBytes]byte)(data)
 	word := func(i int) uint32 { return be.Uint32(words[4*i:]) }
 	r.Stat = Stat{word(0), word(1), word(2), word(3), word(4), word(5), word(7), word(8), word(9)}
-	r.Path, r.ID, r.Mode = append(r.Path[:shared], data[at:at+length]...), data[statBytes:idEnd], Mode(word(6))
+	r.ID, r.Mode = data[statBytes:idEnd], Mode(word(6))
+	if version == 4 {
+		r.Path = append(r.Path[:shared], data[at:at+length]...)
+	} else {
+		r.Path = data[at : at+length]
+	}
 	r.Stage = uint8(bits >> 12 & 3)
 	r.Flags = flagIf(bits&bitAssumeValid != 0, AssumeUnchanged) |
 		flagIf(more&bitSkipWorktree != 0, SkipWorktree) | flagIf(more&bitIntentToAdd != 0, IntentToAdd)

@@ -56,3 +56,21 @@ func (s *Scratch) Loose(id ID, limit int) (t Type, data []byte, found bool) {
 	}
 	return t, data, true
 }
+
+// LooseParents returns the parents of a borrowed commit that is in no pack.
+func (s *Scratch) LooseParents(commit ID) (parents []ID, found bool) {
+	t, data, found := s.Loose(commit, 1<<20)
+	if !found || t != Commit {
+		return nil, false
+	}
+	var names []string
+	for line := range strings.Lines(string(data)) {
+		if name, isParent := strings.CutPrefix(line, "parent "); isParent {
+			names = append(names, strings.TrimSpace(name))
+		} else if !strings.HasPrefix(line, "tree ") {
+			break
+		}
+	}
+	parents, err := parseIDs(names)
+	return parents, err == nil
+}

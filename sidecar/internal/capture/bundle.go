@@ -5,6 +5,9 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
@@ -125,21 +128,26 @@ func (b *bundle) stageIncoming() error {
 	if len(b.incoming) > few {
 		return nil
 	}
-	room := recentRoom / 2
+	var staging errgroup.Group
+	staging.SetLimit(2)
+	var room atomic.Int64
+	room.Store(recentRoom / 2)
+	paths := map[string]bool{}
 	for _, object := range b.objects {
-		if !b.incoming[object.ID] || b.staged.Has(object.ID) {
+		// Git finds better deltas among several versions of one file. Commits and their tops have no path.
+		if !b.incoming[object.ID] || b.staged.Has(object.ID) || paths[object.Path] {
 			continue
 		}
-		t, data, found := b.scratch.Loose(object.ID, min(room, largestRecent))
-		if !found {
-			continue
-		}
-		room -= len(data)
-		if _, _, err := b.keep(object.Path, object.ID, t, data, b.earlier(t, object.Path)); err != nil {
+		paths[object.Path] = object.Path != ""
+		staging.Go(func() (err error) {
+			if t, data, found := b.scratch.Loose(object.ID, int(min(room.Load(), largestRecent))); found {
+				room.Add(-int64(len(data)))
+				_, _, err = b.keep(object.Path, object.ID, t, data, b.earlier(t, object.Path))
+			}
 			return err
-		}
+		})
 	}
-	return nil
+	return staging.Wait()
 }
 
 // stageChunk is stage for a piece of a large file, which is never a delta.

@@ -45,8 +45,6 @@ type Dir struct {
 	Dirs  []*Dir
 	// Tree is the tree that holds exactly these entries. It is empty if none can, as during a conflict.
 	Tree gitops.ID
-	// text holds the files' names and IDs, so that a file costs no allocation of its own.
-	text string
 	// blobs counts the files here and beneath that are no submodules. Flagged means that one of them has flags.
 	blobs   int
 	flagged bool
@@ -86,10 +84,12 @@ func (d *Dir) At(rel string) *Dir {
 
 func (d *Dir) orEmpty() *Dir {
 	if d == nil {
-		return &Dir{}
+		return &empty
 	}
 	return d
 }
+
+var empty Dir
 
 // entry returns the file as gitops has it, without its status.
 func (f *File) entry(path string) gitops.IndexEntry {
@@ -164,8 +164,10 @@ type builder struct {
 
 // draft is a directory that may get more entries. Its files lack their names and IDs, which are in text.
 type draft struct {
-	name  string
-	old   *Dir
+	name string
+	old  *Dir
+	// same counts the files so far while they are the old ones. Only once one differs are they all listed.
+	same  int
 	text  []byte
 	files []File
 	// ends says where each file's ID ends in text.
@@ -189,8 +191,24 @@ func (b *builder) add(r *gitops.IndexRecord) {
 	nanos := func(sec, nsec uint32) int64 { return int64(sec)*1e9 + int64(nsec) }
 	status := hashStatus(r.Stat.Ino, nanos(r.Stat.MtimeSec, r.Stat.MtimeNsec), nanos(r.Stat.CtimeSec, r.Stat.CtimeNsec))
 	d := &b.open[len(b.open)-1]
+	if d.old != nil && len(d.files) == 0 && d.same < len(d.old.Files) {
+		if f := &d.old.Files[d.same]; f.status == status && f.Size == r.Stat.Size && f.Mode == r.Mode && f.Stage == r.Stage && f.Flags == r.Flags &&
+			f.Name == string(name) && string(f.ID) == string(r.ID) {
+			d.same++
+			return
+		}
+	}
+	d.listSame()
 	d.text = append(append(d.text, name...), r.ID...)
 	d.files, d.ends = append(d.files, File{status: status, Mode: r.Mode, Size: r.Stat.Size, Stage: r.Stage, Flags: r.Flags}), append(d.ends, len(d.text))
+}
+
+func (d *draft) listSame() {
+	for _, f := range d.old.orEmpty().Files[:d.same] {
+		d.text = append(append(d.text, f.Name...), f.ID...)
+		d.files, d.ends = append(d.files, f), append(d.ends, len(d.text))
+	}
+	d.same = 0
 }
 
 func (b *builder) enter(name string) {
@@ -216,19 +234,19 @@ func (b *builder) top() *Dir {
 
 func (d *draft) seal(format gitops.Format) *Dir {
 	old := d.old.orEmpty()
-	sameFiles := old.text == string(d.text) && slices.EqualFunc(old.Files, d.files, func(a, b File) bool {
-		return a.status == b.status && a.Mode == b.Mode && a.Size == b.Size && a.Stage == b.Stage && a.Flags == b.Flags
-	})
-	sameDirs := len(old.Dirs) == len(d.dirs) && !slices.ContainsFunc(d.dirs, func(sub *Dir) bool { return old.Dir(sub.Name) != sub })
+	sameFiles := len(d.files) == 0 && d.same == len(old.Files)
+	sameDirs := slices.Equal(old.Dirs, d.dirs) || // Git orders some names differently
+		len(old.Dirs) == len(d.dirs) && !slices.ContainsFunc(d.dirs, func(sub *Dir) bool { return old.Dir(sub.Name) != sub })
 	if d.old != nil && sameFiles && sameDirs {
 		return old
 	}
-	dir := &Dir{Name: d.name, Files: old.Files, text: old.text, Dirs: slices.Clone(d.dirs)}
+	dir := &Dir{Name: d.name, Files: old.Files, Dirs: slices.Clone(d.dirs)}
 	if !sameFiles {
-		dir.Files, dir.text = slices.Clone(d.files), string(d.text)
-		start := 0
+		d.listSame()
+		dir.Files = slices.Clone(d.files)
+		text, start := string(d.text), 0 // so that a file costs no allocation of its own
 		for i, end := range d.ends {
-			dir.Files[i].Name, dir.Files[i].ID = dir.text[start:end-format.Size()], gitops.ID(dir.text[end-format.Size():end])
+			dir.Files[i].Name, dir.Files[i].ID = text[start:end-format.Size()], gitops.ID(text[end-format.Size():end])
 			start = end
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
 // growth is what a history has beyond the one that it was made from.
@@ -17,13 +18,16 @@ type growth struct {
 
 // grow returns the history that has the new tips, by looking only at the commits that were added. It reports false
 // unless that is all that happened, and each of them has one parent.
-func (h *History) grow(ctx context.Context, scratch *gitops.Scratch, t tips) (_ History, grown bool, err error) {
+func (h *History) grow(ctx context.Context, scratch *gitops.Scratch, r *Repository, t tips) (_ History, grown bool, err error) {
 	const mostCommits = 200
 	now := *h
 	now.tips = t
 	before := h.tips.commits(h.tips.needed, h.tips.optional)
 	fresh := slices.DeleteFunc(without(t.commits(t.needed, t.optional), before), h.own.Has)
-	division, err := scratch.Divide(ctx, fresh, slices.Concat(h.held.IDs, before))
+	division, introduced := h.nextCommit(scratch, r, fresh)
+	if introduced == nil {
+		division, err = scratch.Divide(ctx, fresh, slices.Concat(h.held.IDs, before))
+	}
 	if err != nil || len(division.Own) > mostCommits {
 		return History{}, false, err
 	}
@@ -39,7 +43,7 @@ func (h *History) grow(ctx context.Context, scratch *gitops.Scratch, t tips) (_ 
 	}
 	total := h.NeededBytes + h.OptionalBytes
 	if len(added) > 0 {
-		if now.growth, err = h.growthBy(ctx, scratch, added, parents); now.growth == nil {
+		if now.growth, err = h.growthBy(ctx, scratch, added, parents, introduced); now.growth == nil {
 			return History{}, false, err
 		}
 		for _, object := range now.growth.objects {
@@ -57,11 +61,47 @@ func (h *History) grow(ctx context.Context, scratch *gitops.Scratch, t tips) (_ 
 	return now, true, err
 }
 
-// growthBy lists what some commits add. It returns nil if that takes a walk of the history.
-func (h *History) growthBy(ctx context.Context, scratch *gitops.Scratch, commits, parents []gitops.ID) (*growth, error) {
-	named, ok, err := scratch.Introduced(ctx, commits)
-	if !ok {
-		return nil, err
+// nextCommit knows the usual case without asking Git: the one new commit is a checkout's HEAD, and the child of its last,
+// which the remote lacks. It returns that commit and the objects that it brings, or no objects.
+func (h *History) nextCommit(scratch *gitops.Scratch, r *Repository, fresh []gitops.ID) (gitops.Division, []gitops.Named) {
+	for _, c := range r.Checkouts {
+		was := h.repository.Checkout(c.Repo.GitDir)
+		if len(fresh) != 1 || c.Base.Commit != fresh[0] || was == nil || !h.own.Has(was.Base.Commit) {
+			continue
+		}
+		if parents, _ := scratch.LooseParents(fresh[0]); slices.Equal(parents, []gitops.ID{was.Base.Commit}) {
+			objects := []gitops.Named{{ID: fresh[0]}, {ID: c.Base.Top.Tree}}
+			return gitops.Division{Own: map[gitops.ID]bool{fresh[0]: true}, Boundary: parents}, append(objects, lacking("", was.Base.Top, c.Base.Top)...)
+		}
+	}
+	return gitops.Division{}, nil
+}
+
+// lacking returns the objects beneath one tree that another has not at the same path.
+func lacking(path string, was, now *Dir) (objects []gitops.Named) {
+	for _, f := range now.Files {
+		if same := was.File(f.Name); f.Mode != gitops.ModeGitlink && (same == nil || same.ID != f.ID) {
+			objects = append(objects, gitops.Named{ID: f.ID, Path: tree.Join(path, f.Name)})
+		}
+	}
+	for _, sub := range now.Dirs {
+		if old := was.Dir(sub.Name); old.orEmpty().Tree != sub.Tree {
+			objects = append(objects, gitops.Named{ID: sub.Tree, Path: tree.Join(path, sub.Name)})
+			objects = append(objects, lacking(tree.Join(path, sub.Name), old, sub)...)
+		}
+	}
+	return objects
+}
+
+// growthBy lists what some commits add, of the objects that they introduce, which it looks up if they are not given.
+// It returns nil if that takes a walk of the history.
+func (h *History) growthBy(ctx context.Context, scratch *gitops.Scratch, commits, parents []gitops.ID, named []gitops.Named) (*growth, error) {
+	if named == nil {
+		introduced, ok, err := scratch.Introduced(ctx, commits)
+		if !ok {
+			return nil, err
+		}
+		named = introduced
 	}
 	listed := map[gitops.ID]bool{}
 	for _, c := range h.repository.Checkouts {

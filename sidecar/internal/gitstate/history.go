@@ -67,7 +67,7 @@ func (r *Repository) Divide(ctx context.Context, scratch *gitops.Scratch, held H
 		}
 		grown := false
 		if sameHeld {
-			h, grown, err = last.grow(ctx, scratch, t)
+			h, grown, err = last.grow(ctx, scratch, r, t)
 		}
 		if err == nil && !grown {
 			h, err = divide(ctx, scratch, r, t, held)

@@ -86,6 +86,8 @@ func (s *Session) look(ctx context.Context, run *saving) (err error) {
 		s.capturer.Pardon()
 		run.pardoned = true
 	}
+	writers := s.tracker.FindWriters(s.capturer)
+	defer writers()
 	if err := s.tracker.CatchUp(ctx, s.capturer); err != nil {
 		return err
 	}
@@ -95,7 +97,7 @@ func (s *Session) look(ctx context.Context, run *saving) (err error) {
 		}
 		run.audited = true
 	}
-	return s.tracker.LookAtWriters(ctx, s.capturer)
+	return s.tracker.LookAtWriters(ctx, s.capturer, writers())
 }
 
 // tidy removes the local copies of what is neither stored nor on its way. The caller is at the disk.

@@ -3,10 +3,12 @@ package track
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/tree"
+	"github.com/tuck/tuck/sidecar/internal/writers"
 )
 
 const (
@@ -129,12 +131,26 @@ func (t *Tracker) poll(ctx context.Context, m Mirror) error {
 	return err
 }
 
-// LookAtWriters follows a catch-up. It has the mirror look at the files that can change with no event.
-func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror) error {
-	open := map[string]bool{}
+// FindWriters starts to look through the processes for open files, and can run beside a catch-up. The function that it
+// returns waits for the answer, and must be called before the next look.
+func (t *Tracker) FindWriters(m Mirror) (found func() []writers.File) {
 	roots, _ := m.Roots()
 	if _, source := t.watchers(); source != nil {
 		roots = slices.DeleteFunc(roots, func(root string) bool { return withinAny(root, t.options.Workspace) })
+	}
+	found = sync.OnceValue(func() []writers.File {
+		files, _ := t.finder.Find(roots...) // without /proc, a mapped file shows its changes to the next audit
+		return files
+	})
+	go found()
+	return found
+}
+
+// LookAtWriters follows a catch-up. It has the mirror look at the files that can change with no event: those that were
+// found, and those that the overlay knows of.
+func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror, found []writers.File) error {
+	open := map[string]bool{}
+	if _, source := t.watchers(); source != nil {
 		for _, path := range source.Writers() {
 			open[path] = false
 		}
@@ -142,8 +158,7 @@ func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror) error {
 			open[path] = true
 		}
 	}
-	files, _ := t.finder.Find(roots...) // without /proc, a mapped file shows its changes to the next audit
-	for _, file := range files {
+	for _, file := range found {
 		open[file.Path] = open[file.Path] || file.Mapped
 	}
 	marks := m.WriterMarks(open)
