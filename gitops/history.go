@@ -8,9 +8,12 @@ import (
 	"strings"
 )
 
+// walking bounds how much of a pack is mapped. Commits and trees are a small part of it, but may lie anywhere.
+var walking = []Setting{{"core.packedGitWindowSize", "2m"}, {"core.packedGitLimit", "24m"}}
+
 func (s *Scratch) revList(ctx context.Context, stdin string, flags ...string) ([]string, error) {
 	c := s.git(slices.Concat([]string{"rev-list"}, flags, []string{"--stdin"})...)
-	c.stdin, c.env = strings.NewReader(stdin), []string{"GIT_FLUSH=0"}
+	c.stdin, c.env, c.settings = strings.NewReader(stdin), []string{"GIT_FLUSH=0"}, walking
 	out, err := c.output(ctx)
 	return records(out, "\n"), err
 }

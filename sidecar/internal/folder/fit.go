@@ -23,7 +23,11 @@ func (f *Folder) Claim(rank budget.Rank) budget.Claim {
 // alone. No costly file may be unranked.
 func (f *Folder) Fit(rank budget.Rank, room int64) (_ *Folder, taken int64) {
 	room = min(room, f.Want[rank])
-	switch memo := f.fitted[rank]; {
+	var memo fitted
+	if f.fitted != nil {
+		memo = f.fitted[rank]
+	}
+	switch {
 	case f.Want[rank] == 0 || room == f.Want[rank] && !f.Has(Rationed|oversize):
 		return f, room
 	case memo.known && memo.room == room:
@@ -33,6 +37,7 @@ func (f *Folder) Fit(rank budget.Rank, room int64) (_ *Folder, taken int64) {
 	default:
 		f, taken = f.fitShares(rank, room)
 	}
+	f.fitted = cmp.Or(f.fitted, new([budget.Ranks]fitted))
 	f.fitted[rank] = fitted{true, room, taken}
 	return f, taken
 }

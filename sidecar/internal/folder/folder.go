@@ -50,7 +50,7 @@ type Folder struct {
 	// What follows is worked out when it is first needed.
 	encoded *Encoded
 	report  *Report
-	fitted  [budget.Ranks]fitted
+	fitted  *[budget.Ranks]fitted
 }
 
 // Inputs are one directory on the disk, in the index and in HEAD.
@@ -141,6 +141,9 @@ type File struct {
 	folder *Folder
 	at     int
 }
+
+// noFile stands for one that an earlier folder did not have.
+var noFile = File{Entry: &layout.Entry{}}
 
 func (f *Folder) file(i int) File { return File{f.items[i], &f.entries[i], f, i} }
 
@@ -291,7 +294,7 @@ func (f *Folder) with(changed map[string][]*File) *Folder {
 func (f *Folder) holding(items []Item) *Folder {
 	next := &Folder{setting: f.setting, path: f.path, from: f.from, entries: f.entries, items: items}
 	next.settle()
-	if f.items != nil && slices.Equal(f.items, items) {
+	if slices.Equal(f.items, items) {
 		return f
 	}
 	next.count()

@@ -5,7 +5,6 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/content"
-	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/tree"
 )
@@ -74,7 +73,7 @@ func (f *Folder) Learn(was *Folder, unsure func(path string) bool, update *journ
 		}
 	}
 	for i := range f.items {
-		file, old := f.file(i), File{Entry: &layout.Entry{}}
+		file, old := f.file(i), noFile
 		if at := was.find(file.Entry.Name); at >= 0 {
 			old = was.file(at)
 		}

@@ -77,7 +77,7 @@ func (s surveyor) folder(last *Folder, path string, in Inputs) *Folder {
 	next := 0
 	for i := range f.entries {
 		e := &f.entries[i]
-		old := File{Entry: &layout.Entry{}}
+		old := noFile
 		for last != nil && next < len(last.entries) && last.entries[next].Name < e.Name {
 			next++
 		}
@@ -92,7 +92,10 @@ func (s surveyor) folder(last *Folder, path string, in Inputs) *Folder {
 		}
 		items[i] = file.Item
 	}
-	return f.holding(items)
+	f.items = items
+	f.settle()
+	f.count()
+	return f
 }
 
 func (f *Folder) findCompanions(items []Item) {

@@ -18,10 +18,10 @@ type Voucher struct {
 
 // Vouch asks Git about every entry of the index, so it is for a worktree that has not been seen before.
 func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*Voucher, error) {
-	const batchSize = 100_000
+	const batchSize = 20_000
 	v := &Voucher{index: c.Index, commonDir: c.Repo.CommonDir, exceptions: map[*File]*gitops.Pointer{}}
-	var files []*File
-	var batch gitops.Index
+	room := min(batchSize, c.Tracked.orEmpty().blobs)
+	files, batch := make([]*File, 0, room), gitops.Index{Entries: make([]gitops.IndexEntry, 0, room)}
 	var err error
 	ask := func() {
 		var vouched *gitops.Vouched

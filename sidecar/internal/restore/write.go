@@ -260,6 +260,9 @@ func (p *change) checkJob(j *job) error {
 // lock gives the directories their modes, which may forbid further writes.
 func (p *change) lock() error {
 	for _, j := range slices.Backward(p.jobs) {
+		if info, err := os.Lstat(p.path(j.rel)); err == nil && info.Mode() == fs.ModeDir|snapshot.FileMode(j.dir.Perm) {
+			continue // most have it already, and a look is far cheaper than a change through the root
+		}
 		err := p.root.Chmod(p.inRoot(j.rel), snapshot.FileMode(j.dir.Perm))
 		// A root may be someone else's mount point, and Git removes a directory along with its last ref.
 		if err != nil && p.inRoot(j.rel) != "." && (p.Part.Kind == snapshot.Worktree || !errors.Is(err, fs.ErrNotExist)) {

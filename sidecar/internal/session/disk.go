@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"runtime/debug"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/track"
@@ -16,6 +17,8 @@ func (s *Session) Watch(ctx context.Context, source Source) error {
 	if err := s.tracker.Start(source); err != nil {
 		return explain(err)
 	}
+	// What is built now stays for hours. Frequent collections pack it tightly, where gaps could never be given back.
+	defer debug.SetGCPercent(debug.SetGCPercent(15))
 	catchUp := func(ctx context.Context) error {
 		return s.atDisk(ctx, func() error { return s.tracker.CatchUp(ctx, s.capturer) })
 	}

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -170,7 +171,10 @@ func Open(options Options) (*Session, error) {
 	}
 	s.options.Private = append(slices.Clone(options.Private), options.State)
 	s.shelf = mirror.Shelf{Dir: s.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
-	s.trim = time.AfterFunc(trimAfter, debug.FreeOSMemory)
+	s.trim = time.AfterFunc(trimAfter, func() {
+		runtime.GC() // what is in a sync.Pool outlasts one collection
+		debug.FreeOSMemory()
+	})
 	if err := s.open(); err != nil {
 		return nil, errors.Join(explain(err), s.Close())
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -228,11 +229,13 @@ func (u *update[Class]) patch(s step[Class], class Class) (dir Dir[Class], patch
 		if err != nil && !Gone(err) {
 			return dir, false
 		}
-		if exists[i] = err == nil; exists[i] {
+		exists[i] = err == nil
+		if exists[i] {
 			names = append(names, name)
 		}
 	}
-	if dir.Class, dir.notable = u.guide.Refine(class, s.path, names); dir.Class != old.Class {
+	dir.Class, dir.notable = u.guide.Refine(class, s.path, names)
+	if dir.Class != old.Class {
 		return dir, false
 	}
 	dir.Entries = make([]Entry[Class], 0, len(names))
@@ -259,8 +262,11 @@ func (u *update[Class]) list(s step[Class], class Class, inode uint64) (dir Dir[
 	default:
 	}
 	u.guide.Entering(class, s.path, inode)
-	names, statuses, err := readDir(s.path)
-	if dir.Unreadable = err != nil && !Gone(err); dir.Unreadable {
+	buffer, _ := statusBuffers.Get().(*[]unix.Stat_t)
+	defer statusBuffers.Put(buffer)
+	names, statuses, err := readDir(s.path, buffer)
+	dir.Unreadable = err != nil && !Gone(err)
+	if dir.Unreadable {
 		names = s.old.Dir.names()
 	}
 	dir.Class, dir.notable = u.guide.Refine(class, s.path, names)
@@ -303,8 +309,12 @@ func (u *update[Class]) help(group *sync.WaitGroup, work func()) bool {
 	}
 }
 
+// Go never moves what it has allocated, so garbage among the mirror's entries would keep its memory from being returned.
+// Hence these buffers, and one string for all the names in a directory.
+var statusBuffers = sync.Pool{New: func() any { return new([]unix.Stat_t) }}
+
 // readDir returns a directory's names, sorted, and their statuses. One that has just gone has no mode.
-func readDir(path string) (names []string, statuses []unix.Stat_t, err error) {
+func readDir(path string, buffer *[]unix.Stat_t) (names []string, statuses []unix.Stat_t, err error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, nil, err
@@ -315,8 +325,12 @@ func readDir(path string) (names []string, statuses []unix.Stat_t, err error) {
 	}
 	slices.Sort(names)
 	names = slices.Compact(names)
-	statuses = make([]unix.Stat_t, len(names))
+	*buffer = slices.Grow((*buffer)[:0], len(names))
+	statuses = (*buffer)[:len(names)]
+	clear(statuses)
+	text := strings.Join(names, "")
 	for i, name := range names {
+		names[i], text = text[:len(name)], text[len(name):]
 		if err := unix.Fstatat(int(dir.Fd()), name, &statuses[i], unix.AT_SYMLINK_NOFOLLOW); err != nil && !Gone(err) {
 			return nil, nil, err
 		}
