@@ -11,8 +11,8 @@ import (
 // claim is this VM's title to the session. It is written before each change to the head.
 type claim struct {
 	Writer string `json:"writer"`
-	// Known are the snapshots that may be the newest if no one else has written. A copy of this VM has the same
-	// Writer, and differs in these.
+	// Known lets a copied disk, which has the same Writer, notice that the original has saved since. It lists the
+	// snapshots that this VM last made or restored.
 	Known []string `json:"known"`
 	// Restored is the snapshot that the disk started from.
 	Restored string `json:"restored,omitempty"`
@@ -24,17 +24,15 @@ type claim struct {
 }
 
 // Claimed reports whether this VM has ever restored the session, or begun to save it. It asks the store nothing.
-func (s *Session) Claimed(ctx context.Context) (bool, error) {
-	return atStore(ctx, s, func() (bool, error) { return s.claim.Writer != "", nil })
+func (p *publisher) Claimed(ctx context.Context) (bool, error) {
+	return atStore(ctx, p, func() (bool, error) { return p.claim.Writer != "", nil })
 }
 
-func (s *Session) claimKey() string { return "session/" + s.options.StoreName + "/" + s.options.Name }
-
-func (s *Session) setClaim(c claim) error {
-	if err := s.state.Put(s.claimKey(), c); err != nil {
+func (p *publisher) setClaim(c claim) error {
+	if err := p.dir.state.Put(p.options.key(claimKey), c); err != nil {
 		return err
 	}
-	s.claim = c
+	p.claim = c
 	return nil
 }
 
@@ -89,15 +87,15 @@ func (c claim) inheriting(head *snapshot.Head, newest snapshot.Entry, work strin
 const adoptHint = "run `tuck restore` to continue from the session's snapshot, or `tuck save --adopt` to replace it with this VM's work"
 
 // refreshOwn refreshes the main line, and fails unless this VM owns it.
-func (s *Session) refreshOwn(ctx context.Context) error {
-	if err := s.main.Refresh(ctx); err != nil {
+func (p *publisher) refreshOwn(ctx context.Context) error {
+	if err := p.main.Refresh(ctx); err != nil {
 		return err
 	}
-	owns := s.claim.owns(&s.main.Head)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.fenced = !owns; s.fenced {
-		return api.Errorf(api.CodeFenced, "this VM does not own session %q: another has saved or restored it", s.options.Name).WithHint(adoptHint)
+	owns := p.claim.owns(&p.main.Head)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fenced = !owns; p.fenced {
+		return api.Errorf(api.CodeFenced, "this VM does not own session %q: another has saved or restored it", p.options.Name).WithHint(adoptHint)
 	}
 	return nil
 }

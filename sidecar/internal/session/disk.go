@@ -2,75 +2,83 @@ package session
 
 import (
 	"context"
+	"os"
 	"runtime/debug"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/budget"
+	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/track"
 )
 
 // Source reports the workspace's changes in place of fsnotify.
 type Source = track.Source
 
+// disk is a session's side that faces the roots: what has changed there, and the capturer that reads it.
+type disk struct {
+	workspace    string
+	dir          *stateDir
+	tracker      *track.Tracker
+	settling     sync.WaitGroup
+	stopSettling func()
+
+	// diskLock guards the capturer.
+	diskLock lock
+	capturer *capture.Capturer
+}
+
+func newDisk(o Options, dir *stateDir, tracker *track.Tracker) *disk {
+	return &disk{workspace: o.Workspace, dir: dir, tracker: tracker, stopSettling: func() {}, diskLock: make(lock, 1), capturer: capture.New(capture.Options{
+		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: tracker},
+		Limits:   budget.Limits{File: o.MaxFile, Total: o.MaxTotal, Optional: o.MaxOptional},
+		Keys:     o.Identities, SelfContained: o.SelfContained,
+		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave,
+	})}
+}
+
 // Watch starts to follow changes, until Close, and returns after the first sweep. With a nil source it uses fsnotify
 // for all the roots. Without Watch, every save sweeps.
-func (s *Session) Watch(ctx context.Context, source Source) error {
-	if err := s.tracker.Start(source); err != nil {
+func (d *disk) Watch(ctx context.Context, source Source) error {
+	if err := d.tracker.Start(source); err != nil {
 		return explain(err)
 	}
 	// What is built now stays for hours. Frequent collections pack it tightly, where gaps could never be given back.
 	defer debug.SetGCPercent(debug.SetGCPercent(15))
 	catchUp := func(ctx context.Context) error {
-		return s.atDisk(ctx, func() error { return s.tracker.CatchUp(ctx, s.capturer) })
+		return d.atDisk(ctx, func() error { return d.tracker.CatchUp(ctx, d.capturer) })
 	}
 	if err := catchUp(ctx); err != nil {
 		return explain(err)
 	}
 	// Only the index knows which caches have files to watch. A failure is for the first save to report.
-	if _, _ = s.Work(ctx); ctx.Err() != nil {
+	if _, _ = d.Work(ctx); ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, s.stopSettling = context.WithCancel(context.WithoutCancel(ctx))
-	s.settling.Go(func() {
-		s.tracker.Settle(ctx, func() { _ = catchUp(ctx) }) // a failure leaves a doubt, which the next save meets
+	ctx, d.stopSettling = context.WithCancel(context.WithoutCancel(ctx))
+	d.settling.Go(func() {
+		d.tracker.Settle(ctx, func() { _ = catchUp(ctx) }) // a failure leaves a doubt, which the next save meets
 	})
 	return nil
 }
 
 // atDisk does work with the capturer. It never waits for the store.
-func (s *Session) atDisk(ctx context.Context, work func() error) error {
-	release, err := s.take(ctx, s.diskLock)
+func (d *disk) atDisk(ctx context.Context, work func() error) error {
+	release, err := d.dir.acquire(ctx, d.diskLock)
 	if err != nil {
 		return err
 	}
 	defer release()
-	defer s.tracker.NoteRoots(s.capturer)
+	defer d.tracker.NoteRoots(d.capturer)
 	return work()
 }
 
-// holdStill takes both locks, with no draft waiting. So whatever is stored later is captured later.
-func (s *Session) holdStill(ctx context.Context) (release func(), err error) {
-	releaseStore, err := s.take(ctx, s.storeLock)
-	if err != nil {
-		return nil, err
-	}
-	_ = s.publishThrough(ctx, nil) // their own saves hear of a failure
-	releaseDisk, err := s.take(ctx, s.diskLock)
-	if err != nil {
-		releaseStore()
-		return nil, err
-	}
-	s.queue.trim(0)
-	return func() {
-		releaseDisk()
-		releaseStore()
-	}, nil
-}
-
 // askDisk puts a question to the capturer, once that has seen every change made before the call.
-func askDisk[Answer any](ctx context.Context, s *Session, question func(context.Context) (Answer, error)) (answer Answer, err error) {
+func askDisk[Answer any](ctx context.Context, d *disk, question func(context.Context) (Answer, error)) (answer Answer, err error) {
 	err = persist(ctx, func() error {
-		return s.atDisk(ctx, func() (err error) {
-			if err = s.tracker.CatchUp(ctx, s.capturer); err == nil {
+		return d.atDisk(ctx, func() (err error) {
+			if err = d.tracker.CatchUp(ctx, d.capturer); err == nil {
 				answer, err = question(ctx)
 			}
 			return err
@@ -80,37 +88,56 @@ func askDisk[Answer any](ctx context.Context, s *Session, question func(context.
 }
 
 // Work returns the fingerprint that a save would have now. It makes no request.
-func (s *Session) Work(ctx context.Context) (string, error) { return askDisk(ctx, s, s.capturer.Work) }
+func (d *disk) Work(ctx context.Context) (string, error) { return askDisk(ctx, d, d.capturer.Work) }
 
 // Contents is [Session.Work] with all the files that are saved of the workspace, and of the worktrees beside it.
-func (s *Session) Contents(ctx context.Context) (string, error) {
-	return askDisk(ctx, s, s.capturer.Contents)
+func (d *disk) Contents(ctx context.Context) (string, error) {
+	return askDisk(ctx, d, d.capturer.Contents)
 }
 
 // Caches returns all the directories that are left out as caches.
-func (s *Session) Caches(ctx context.Context) ([]api.Skip, error) {
-	return askDisk(ctx, s, s.capturer.Caches)
-}
-
-// Status is what is known without looking at the disk or the store.
-type Status struct {
-	track.Status
-	Fenced bool
-	// Last is the newest snapshot that this process made, found unchanged or restored.
-	Last *api.Snapshot
-}
-
-// Status never waits for a save.
-func (s *Session) Status() Status {
-	status := Status{Status: s.tracker.Status()}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	status.Fenced, status.Last = s.fenced, s.newest
-	return status
+func (d *disk) Caches(ctx context.Context) ([]api.Skip, error) {
+	return askDisk(ctx, d, d.capturer.Caches)
 }
 
 // Changed receives when there is something new to save.
-func (s *Session) Changed() <-chan struct{} { return s.tracker.Changed() }
+func (d *disk) Changed() <-chan struct{} { return d.tracker.Changed() }
 
 // Healthy returns once the watchers have reported every change made before the call.
-func (s *Session) Healthy(ctx context.Context) error { return s.tracker.Barrier(ctx) }
+func (d *disk) Healthy(ctx context.Context) error { return d.tracker.Barrier(ctx) }
+
+// look brings the capturer up to date for a save.
+func (d *disk) look(ctx context.Context, run *saving) (err error) {
+	if run.looked && !d.tracker.Watching() {
+		return nil
+	}
+	if !run.Checkpoint && !run.pardoned {
+		d.capturer.Pardon()
+		run.pardoned = true
+	}
+	writers := d.tracker.FindWriters(d.capturer)
+	defer writers()
+	if err := d.tracker.CatchUp(ctx, d.capturer); err != nil {
+		return err
+	}
+	if run.Final && !run.audited {
+		if run.missed, err = d.tracker.Audit(ctx, d.capturer); err != nil {
+			return err
+		}
+		run.audited = true
+	}
+	return d.tracker.LookAtWriters(ctx, d.capturer, writers())
+}
+
+// A front is a Source beneath which this process works, and which must see its writes too.
+type front interface {
+	// OpenFront opens the workspace as everyone else sees it.
+	OpenFront() (*os.Root, error)
+}
+
+func (d *disk) openAsAgent(dir string) (*os.Root, error) {
+	if f, ok := d.tracker.Source().(front); ok && dir == d.workspace {
+		return f.OpenFront()
+	}
+	return os.OpenRoot(dir)
+}

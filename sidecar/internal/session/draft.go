@@ -46,7 +46,7 @@ func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) 
 		if err := s.look(ctx, run); err != nil {
 			return err
 		}
-		s.tidy()
+		s.tidyCopies()
 		if run.labelAt != nil && !run.labelAt.SameDisk(s.tracker.Position()) {
 			run.Labels = nil
 		}
@@ -77,30 +77,12 @@ func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) 
 	return d, err
 }
 
-// look brings the capturer up to date for a save.
-func (s *Session) look(ctx context.Context, run *saving) (err error) {
-	if run.looked && !s.tracker.Watching() {
-		return nil
-	}
-	if !run.Checkpoint && !run.pardoned {
-		s.capturer.Pardon()
-		run.pardoned = true
-	}
-	writers := s.tracker.FindWriters(s.capturer)
-	defer writers()
-	if err := s.tracker.CatchUp(ctx, s.capturer); err != nil {
-		return err
-	}
-	if run.Final && !run.audited {
-		if run.missed, err = s.tracker.Audit(ctx, s.capturer); err != nil {
-			return err
-		}
-		run.audited = true
-	}
-	return s.tracker.LookAtWriters(ctx, s.capturer, writers())
+// tidyCopies removes the local copies of what is neither stored nor on its way. The caller is at the disk.
+func (s *Session) tidyCopies() {
+	s.capturer.Tidy(func(payload string) bool { return s.queue.needs(payload) || s.carrier.Spares(payload) }, !s.carrier.Busy())
 }
 
-// tidy removes the local copies of what is neither stored nor on its way. The caller is at the disk.
-func (s *Session) tidy() {
-	s.capturer.Tidy(func(payload string) bool { return s.queue.needs(payload) || s.carrier.Spares(payload) }, !s.carrier.Busy())
+// tidyAtDisk waits for the disk. If ctx ends first, the next capture tidies.
+func (s *Session) tidyAtDisk(ctx context.Context) {
+	_ = s.atDisk(ctx, func() error { s.tidyCopies(); return nil })
 }

@@ -186,7 +186,7 @@ func (f *filler) forget(ctx context.Context, pins []pin) error {
 		}
 	}
 	return explain(persist(ctx, func() error {
-		release, err := f.take(ctx, f.storeLock)
+		release, err := f.lockStore(ctx)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync/atomic"
 
+	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -37,30 +39,37 @@ type labelBook struct {
 	given map[string]snapshot.Label
 }
 
-func (s *Session) labelsKey() string { return s.claimKey() + "/labels" }
+// labeller numbers the turns and the rewinds. Only expect may be called without the store lock.
+type labeller struct {
+	state *journal.State
+	key   string
+	book  labelBook
+	// expectedStart is the token of the last turn's start that this process was asked to capture.
+	expectedStart atomic.Pointer[string]
+}
 
 // expect gives a turn's labels their tokens. It notes a start, whose snapshot may yet fail or be lost with this process.
 // Unnoticed, that would make the turn before it pass for the last.
-func (s *Session) expect(labels []Label) []Label {
+func (l *labeller) expect(labels []Label) []Label {
 	labels = slices.Clone(labels)
 	for i := range labels {
 		token := snapshot.NewID()
 		labels[i].token = token
 		if labels[i].Kind == snapshot.TurnStart {
-			s.expectedStart.Store(&token)
-			_ = s.state.Put(s.labelsKey()+"/expected", token) // on a full disk only a restart forgets it
+			l.expectedStart.Store(&token)
+			_ = l.state.Put(l.key+"/expected", token) // on a full disk only a restart forgets it
 		}
 	}
 	return labels
 }
 
-func (s *Session) lastStartLost() bool {
-	token := s.expectedStart.Load()
+func (l *labeller) lastStartLost() bool {
+	token := l.expectedStart.Load()
 	if token == nil {
 		token = new(string)
-		_, _ = s.state.Get(s.labelsKey()+"/expected", token) // then none is known to be lost
+		_, _ = l.state.Get(l.key+"/expected", token) // then none is known to be lost
 	}
-	return *token != "" && *token != s.labels.Started
+	return *token != "" && *token != l.book.Started
 }
 
 // with returns the book once a snapshot that head lists has been given labels.
@@ -109,43 +118,43 @@ func (b labelBook) give(label Label, number int) {
 	}
 }
 
-// labelsNeedHead reports whether a save must write the head for its labels' sake, though nothing else has changed.
+// needHead reports whether a save must write the head for its labels' sake, though nothing else has changed.
 // Only a turn's start can wait: nothing has happened yet that anyone would want to see or take back.
-func (s *Session) labelsNeedHead(labels []Label) bool {
+func (l *labeller) needHead(labels []Label) bool {
 	if len(labels) == 0 {
-		return len(s.labels.Waiting) > 0
+		return len(l.book.Waiting) > 0
 	}
 	return slices.ContainsFunc(labels, func(l Label) bool { return l.Kind != snapshot.TurnStart })
 }
 
 // retaining returns the head to write, whose newest snapshot gets the labels, less the snapshots that are no longer
 // retained. Written must be called once the store has it.
-func (s *Session) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
-	book := s.labels.with(head, head.Newest(), labels, s.options.Turns)
-	head = s.pins.applied(s.options.Name, head, head.Snapshots[0].RecoveryPoint)
-	next = head.Relabelled(book.Waiting, s.options.Turns)
+func (p *publisher) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
+	book := p.labels.book.with(head, head.Newest(), labels, p.options.Turns)
+	head = p.pins.applied(p.options.Name, head, head.Snapshots[0].RecoveryPoint)
+	next = head.Relabelled(book.Waiting, p.options.Turns)
 	newest := next.Snapshots[0]
 	next.Snapshots = next.Snapshots[1:]
-	return next.With(newest, s.keep()), func() []string {
+	return next.With(newest, p.keep()), func() []string {
 		if len(book.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}
-		return s.setLabels(labelBook{Open: book.Open, Started: book.Started, given: book.given})
+		return p.labels.set(labelBook{Open: book.Open, Started: book.Started, given: book.given})
 	}
 }
 
 // labelLater gives the last snapshot labels, without a request.
-func (s *Session) labelLater(labels []Label) (warnings []string) {
+func (p *publisher) labelLater(labels []Label) (warnings []string) {
 	if len(labels) == 0 {
 		return nil
 	}
-	return s.setLabels(s.labels.with(s.last.line.Head, s.last.manifest.ID, labels, s.options.Turns))
+	return p.labels.set(p.labels.book.with(p.last.line.Head, p.last.manifest.ID, labels, p.options.Turns))
 }
 
-// setLabels takes effect on a full disk too.
-func (s *Session) setLabels(book labelBook) (warnings []string) {
-	s.labels = book
-	if err := s.state.Put(s.labelsKey(), book); err != nil {
+// set takes effect on a full disk too.
+func (l *labeller) set(book labelBook) (warnings []string) {
+	l.book = book
+	if err := l.state.Put(l.key, book); err != nil {
 		return []string{"a restart would forget which turns are open: " + err.Error()}
 	}
 	return nil

@@ -23,7 +23,7 @@ const (
 // that came before. If the store fails, it is left for the next save to store.
 func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(context.Context) (Saved, error), err error) {
 	const lookAtStore = 2 * time.Second
-	o.Labels = s.expect(o.Labels)
+	o.Labels = s.labels.expect(o.Labels)
 	if _, known := s.queue.nextBase(); !known {
 		brief, cancel := context.WithTimeout(ctx, lookAtStore)
 		// If the store does not answer, the capture builds on nothing.
@@ -58,7 +58,7 @@ func (s *Session) draftMoment(ctx context.Context, run *saving) (d *draft, err e
 func (s *Session) publishMoment(ctx context.Context, o SaveOptions, drafts []*draft) (Saved, error) {
 	d := drafts[len(drafts)-1]
 	err := persist(ctx, func() error {
-		release, err := s.take(ctx, s.storeLock)
+		release, err := s.lockStore(ctx)
 		if err != nil {
 			return err
 		}

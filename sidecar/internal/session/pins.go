@@ -22,13 +22,11 @@ type pinBook struct {
 	Closed []pin `json:"closed,omitempty"`
 }
 
-func (s *Session) pinsKey() string { return s.claimKey() + "/pins" }
-
-func (s *Session) setPins(book pinBook) error {
-	if err := s.state.Put(s.pinsKey(), book); err != nil {
+func (p *publisher) setPins(book pinBook) error {
+	if err := p.dir.state.Put(p.options.key(pinsKey), book); err != nil {
 		return err
 	}
-	s.pins = book
+	p.pins = book
 	return nil
 }
 

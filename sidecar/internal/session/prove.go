@@ -13,20 +13,20 @@ import (
 )
 
 // Snapshots returns the main line's snapshots, newest first, if this VM owns the session.
-func (s *Session) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
-	return atStore(ctx, s, func() ([]api.Snapshot, error) {
-		if err := s.refreshOwn(ctx); err != nil {
+func (p *publisher) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
+	return atStore(ctx, p, func() ([]api.Snapshot, error) {
+		if err := p.refreshOwn(ctx); err != nil {
 			return nil, err
 		}
-		return describe(ctx, s.main)
+		return describe(ctx, p.main)
 	})
 }
 
-func (s *Session) source(ctx context.Context, id string) (mirror.Source, error) {
-	if err := s.refreshOwn(ctx); err != nil {
+func (p *publisher) source(ctx context.Context, id string) (mirror.Source, error) {
+	if err := p.refreshOwn(ctx); err != nil {
 		return mirror.Source{}, err
 	}
-	return (&catalog{options: s.options, lines: []*snapshot.Line{s.main}}).source(ctx, id)
+	return (&catalog{options: p.options, lines: []*snapshot.Line{p.main}}).source(ctx, id)
 }
 
 // Verify proves a way back to a snapshot, if this VM still owns the session. Payloads that it has read back before
@@ -54,13 +54,13 @@ func (s *Session) Verify(ctx context.Context, id string) (api.Verified, error) {
 	})
 }
 
-func (s *Session) forgetChain() {
+func (p *publisher) forgetChain() {
 	var update journal.Update
-	for _, sent := range s.sent {
+	for _, sent := range p.sent {
 		update.Dropped = append(update.Dropped, sent.Payload)
 	}
-	s.sent, s.last.checked = []journal.Sent{}, false
-	_ = s.journal.Record(update) // after a restart, the next verification fails in the same way
+	p.sent, p.last.checked = []journal.Sent{}, false
+	_ = p.dir.journal.Record(update) // after a restart, the next verification fails in the same way
 }
 
 // Lost returns the paths whose present state a snapshot does not hold, the most important first, and how many there
@@ -80,7 +80,7 @@ func (s *Session) lost(ctx context.Context, id string) ([]api.Path, error) {
 	if err != nil {
 		return nil, err
 	}
-	present, err := askDisk(ctx, s, s.capturer.Inventory)
+	present, err := askDisk(ctx, s.disk, s.capturer.Inventory)
 	if err != nil {
 		return nil, err
 	}

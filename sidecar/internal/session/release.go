@@ -2,7 +2,9 @@ package session
 
 import (
 	"context"
+	"sync"
 
+	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -21,60 +23,67 @@ type releaseOrder struct {
 	Work    string            `json:"work,omitempty"`
 }
 
-func (s *Session) orderKey() string { return s.claimKey() + "/release" }
-
 // SetRelease records a release, or with nil withdraws it: here at once, even if ctx has ended, and then in the store.
 // If ctx ends or the store fails first, the next save writes it.
-func (s *Session) SetRelease(ctx context.Context, release *Release) error {
-	if err := s.orderRelease(release); err != nil {
+func (p *publisher) SetRelease(ctx context.Context, release *Release) error {
+	if err := p.orderRelease(release); err != nil {
 		return explain(err)
 	}
-	_, err := atStore(ctx, s, func() (none struct{}, err error) { return none, s.writeClaim(ctx) })
+	_, err := atStore(ctx, p, func() (none struct{}, err error) { return none, p.writeClaim(ctx) })
 	if err != nil {
-		s.tracker.ExpectSave()
+		p.tracker.ExpectSave()
 	}
 	return err
 }
 
-func (s *Session) orderRelease(release *Release) error {
-	if err := s.mendDirectory(); err != nil {
+func (p *publisher) orderRelease(release *Release) error {
+	if err := p.dir.mend(); err != nil {
 		return err
 	}
 	order := &releaseOrder{}
 	if release != nil {
 		order.Release = &snapshot.Release{Snapshot: release.Snapshot, Origin: release.Snapshot, Fallback: release.Fallback, Unsaved: release.Unsaved}
-		s.mu.Lock()
-		order.Work = s.works[release.Snapshot]
-		s.mu.Unlock()
+		p.mu.Lock()
+		order.Work = p.works[release.Snapshot]
+		p.mu.Unlock()
 	}
-	s.ordering.Lock()
-	defer s.ordering.Unlock()
-	if err := s.state.Put(s.orderKey(), order); err != nil {
+	return p.orders.give(order)
+}
+
+// orders holds the last order until it has been obeyed. It is safe for concurrent use.
+type orders struct {
+	state *journal.State
+	key   string
+
+	mu      sync.Mutex
+	waiting *releaseOrder
+}
+
+func (o *orders) give(order *releaseOrder) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.state.Put(o.key, order); err != nil {
 		return err
 	}
-	s.order = order
+	o.waiting = order
 	return nil
 }
 
-// obeyOrder puts the order in the claim. Until that is on disk, the order stands.
-func (s *Session) obeyOrder() {
-	s.ordering.Lock()
-	defer s.ordering.Unlock()
-	if s.order == nil {
-		return
-	}
-	s.claim.Release, s.claim.Work = s.order.Release, s.order.Work
-	if s.setClaim(s.claim) == nil && s.state.Put(s.orderKey(), nil) == nil {
-		s.order = nil
+// obey has the order put in the claim. Until that is on disk, the order stands.
+func (o *orders) obey(do func(releaseOrder) error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.waiting != nil && do(*o.waiting) == nil && o.state.Put(o.key, nil) == nil {
+		o.waiting = nil
 	}
 }
 
 // writeClaim makes the main line's head say what the claim does.
-func (s *Session) writeClaim(ctx context.Context) error {
+func (p *publisher) writeClaim(ctx context.Context) error {
 	return persist(ctx, func() error {
-		if err := s.refreshOwn(ctx); err != nil || s.claim.current(s.main) || len(s.main.Head.Snapshots) == 0 {
+		if err := p.refreshOwn(ctx); err != nil || p.claim.current(p.main) || len(p.main.Head.Snapshots) == 0 {
 			return err
 		}
-		return s.main.Swap(ctx, s.claim.head(s.main))
+		return p.main.Swap(ctx, p.claim.head(p.main))
 	})
 }

@@ -84,10 +84,10 @@ func (s *Session) NeedsRestore(ctx context.Context) (bool, error) {
 }
 
 // SleptElsewhere reports whether another VM owns the session, and was released on a snapshot.
-func (s *Session) SleptElsewhere(ctx context.Context, released string) (bool, error) {
-	return atStore(ctx, s, func() (bool, error) {
-		err := s.main.Refresh(ctx)
-		return s.main.Head.SleepsOn(released) && !s.claim.owns(&s.main.Head), err
+func (p *publisher) SleptElsewhere(ctx context.Context, released string) (bool, error) {
+	return atStore(ctx, p, func() (bool, error) {
+		err := p.main.Refresh(ctx)
+		return p.main.Head.SleepsOn(released) && !p.claim.owns(&p.main.Head), err
 	})
 }
 
@@ -248,16 +248,16 @@ func (r *restoration) conclude(ctx context.Context, result restore.Result) error
 	return nil
 }
 
-func (s *Session) catalogFor(ctx context.Context, o RestoreOptions) (*catalog, error) {
-	c, err := readCatalog(ctx, s.options, s.main)
+func (p *publisher) catalogFor(ctx context.Context, o RestoreOptions) (*catalog, error) {
+	c, err := readCatalog(ctx, p.options, p.main)
 	if err != nil || o.From == "" {
 		return c, err
 	}
-	if s.main.Head.Newest() != "" {
-		return nil, api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", s.options.Name).
+	if p.main.Head.Newest() != "" {
+		return nil, api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", p.options.Name).
 			WithHint("choose a new name for the fork")
 	}
-	parent := s.options
+	parent := p.options
 	parent.Name = o.From
 	return readCatalog(ctx, parent, parent.line())
 }

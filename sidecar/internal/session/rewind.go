@@ -17,27 +17,27 @@ import (
 const vaultDir = "rewound"
 
 // Turn returns a turn's snapshots, once those that are waiting are stored. Number 0 is the last turn.
-func (s *Session) Turn(ctx context.Context, number int) (Turn, error) {
-	return atStore(ctx, s, func() (Turn, error) {
-		if err := s.publishThrough(ctx, nil); err != nil {
+func (p *publisher) Turn(ctx context.Context, number int) (Turn, error) {
+	return atStore(ctx, p, func() (Turn, error) {
+		if err := p.publishThrough(ctx, nil); err != nil {
 			return Turn{}, err
 		}
-		c, err := s.ownCatalog(ctx)
+		c, err := p.ownCatalog(ctx)
 		if err != nil {
 			return Turn{}, err
 		}
-		if number == 0 && s.lastStartLost() {
+		if number == 0 && p.labels.lastStartLost() {
 			return Turn{}, api.Errorf(api.CodeUnknownTurn, "the start of the last turn could not be saved").
 				WithHint("`tuck list` shows the snapshots that were; name one with --snapshot or --turn")
 		}
-		return c.turn(number, s.labels.Waiting)
+		return c.turn(number, p.labels.book.Waiting)
 	})
 }
 
 // Resolve returns the ID of the snapshot that starts with a prefix.
-func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
-	return atStore(ctx, s, func() (id string, err error) {
-		c, err := s.ownCatalog(ctx)
+func (p *publisher) Resolve(ctx context.Context, prefix string) (string, error) {
+	return atStore(ctx, p, func() (id string, err error) {
+		c, err := p.ownCatalog(ctx)
 		if err == nil {
 			_, id, err = c.resolve(prefix)
 		}
@@ -46,12 +46,12 @@ func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
 }
 
 // ownCatalog puts first the line that this VM saves to, whose turns are the ones that happened here.
-func (s *Session) ownCatalog(ctx context.Context) (*catalog, error) {
-	c, err := readCatalog(ctx, s.options, s.main)
-	if err != nil || s.claim.Writer == "" || s.claim.owns(&s.main.Head) {
+func (p *publisher) ownCatalog(ctx context.Context) (*catalog, error) {
+	c, err := readCatalog(ctx, p.options, p.main)
+	if err != nil || p.claim.Writer == "" || p.claim.owns(&p.main.Head) {
 		return c, err
 	}
-	side := s.main.SideOf(s.claim.Writer)
+	side := p.main.SideOf(p.claim.Writer)
 	if err := side.Refresh(ctx); err != nil || side.Head.Newest() == "" {
 		return c, err
 	}
@@ -141,17 +141,4 @@ func (s *Session) spared(earlierTranscript string) func(path string) bool {
 		}
 		return path != o.Workspace && slices.Contains(fixed, path)
 	}
-}
-
-// A front is a Source beneath which this process works, and which must see its writes too.
-type front interface {
-	// OpenFront opens the workspace as everyone else sees it.
-	OpenFront() (*os.Root, error)
-}
-
-func (s *Session) openAsAgent(dir string) (*os.Root, error) {
-	if f, ok := s.tracker.Source().(front); ok && dir == s.options.Workspace {
-		return f.OpenFront()
-	}
-	return os.OpenRoot(dir)
 }

@@ -125,7 +125,7 @@ func (s *Session) saveInRounds(ctx context.Context, run *saving) (Saved, error) 
 
 // round stores the drafts that are waiting, and then one of the present state.
 func (s *Session) round(ctx context.Context, run *saving) (outcome, error) {
-	release, err := s.take(ctx, s.storeLock)
+	release, err := s.lockStore(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -192,13 +192,6 @@ func (r *saving) patience() upstream.Patience {
 		return upstream.Patience{Answer: true, Since: r.started}
 	}
 	return upstream.Patience{Answer: true}
-}
-
-// notify keeps a warning for the next save's result.
-func (s *Session) notify(warning string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.notices = append(s.notices, warning)
 }
 
 // conclude adds what the caller of a save should hear besides.

@@ -8,26 +8,13 @@ package session
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"syscall"
-	"time"
 
 	"filippo.io/age"
-	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/budget"
-	"github.com/tuck/tuck/sidecar/internal/capture"
-	"github.com/tuck/tuck/sidecar/internal/carry"
-	"github.com/tuck/tuck/sidecar/internal/layout"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -80,241 +67,55 @@ func (o Options) roots() []snapshot.Root {
 	return roots
 }
 
-func (s *Session) newCapturer() *capture.Capturer {
-	o := s.options
-	return capture.New(capture.Options{
-		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: s.tracker},
-		Limits:   budget.Limits{File: o.MaxFile, Total: o.MaxTotal, Optional: o.MaxOptional},
-		Keys:     o.Identities, SelfContained: o.SelfContained,
-		Dir: s.path(reposDir), TempDir: s.path(tempDir), Journal: s.journal, Answered: s.tracker.ExpectSave,
-	})
-}
-
 // WithProgress returns a context under which long work is reported.
 func WithProgress(ctx context.Context, report func(api.Progress)) context.Context {
 	return progress.With(ctx, report)
 }
 
-// The names in the state directory.
-const (
-	lockFile    = "lock"
-	journalFile = "journal.db"
-	stateFile   = "state.db"
-	reposDir    = "repos"
-	tempDir     = "tmp"
-	shelfDir    = "tmp/verified"
-	cookieDir   = "barriers"
-	replacedDir = "replaced"
-)
-
-const trimAfter = 2 * time.Second
-
 // Session is a session with its state directory. It is safe for concurrent use.
 //
-// It has two locks that can be held for long, and each is a channel, so that waiting for it can be given up. The store
-// lock is for work with the store, and comes first. The disk lock is for the capturer, and never waits for a network.
+// It joins two sides, each with a lock of its own. The publisher's comes first, and is held across requests to the store.
+// The disk's is held across those only by a rewind or a fill, while it changes the files.
 type Session struct {
+	*stateDir
+	*disk
+	*publisher
 	options Options
-	state   *journal.State
-	journal *journal.Journal
 	tracker *track.Tracker
-	carrier *carry.Carrier
-	queue   queue
-	// trim returns memory to the system once the work has stopped, since a sidecar may then idle for hours.
-	trim         *time.Timer
-	settling     sync.WaitGroup
-	stopSettling func()
-	// keeper works outside the store lock, for one caller at a time.
+	// shelf is used under the publisher's lock. The keeper works outside it, for one caller at a time.
+	shelf  mirror.Shelf
 	keeper warm.Keeper
-	// expectedStart is the token of the last turn's start that this process was asked to capture.
-	expectedStart atomic.Pointer[string]
-
-	diskLock chan struct{}
-	capturer *capture.Capturer
-
-	storeLock chan struct{}
-	main      *snapshot.Line
-	side      *snapshot.Line
-	claim     claim
-	last      last
-	// labels are kept apart from the claim, which a restore replaces.
-	labels labelBook
-	pins   pinBook
-	// sent is nil until it is first needed. Learned is the capture that the journal last learned from.
-	sent    []journal.Sent
-	learned capture.Stored
-	shelf   mirror.Shelf
-
-	mending sync.Mutex
-	lock    *os.File
-	// forgetful means that the journal has been lost since the last snapshot's files were recorded.
-	forgetful atomic.Bool
-
-	ordering sync.Mutex
-	order    *releaseOrder
-
-	mu         sync.Mutex
-	transcript string
-	fenced     bool
-	newest     *api.Snapshot
-	// works has the fingerprints of the snapshots that this process made.
-	works map[string]string
-	// notices are warnings for the next save.
-	notices []string
 }
 
 // Open takes the state directory, which it creates if need be. It makes no request to the store.
 func Open(options Options) (*Session, error) {
-	s := &Session{
-		options: options, storeLock: make(chan struct{}, 1), diskLock: make(chan struct{}, 1), stopSettling: func() {},
-		main: options.line(), works: map[string]string{},
+	dir, notice, err := openStateDir(options.State)
+	if err != nil {
+		return nil, errors.Join(explain(err), dir.close())
 	}
-	s.options.Private = append(slices.Clone(options.Private), options.State)
-	s.shelf = mirror.Shelf{Dir: s.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
-	s.trim = time.AfterFunc(trimAfter, func() {
-		runtime.GC() // what is in a sync.Pool outlasts one collection
-		debug.FreeOSMemory()
-	})
-	if err := s.open(); err != nil {
-		return nil, errors.Join(explain(err), s.Close())
+	options.Private = append(slices.Clone(options.Private), options.State)
+	s := &Session{stateDir: dir, options: options}
+	s.shelf = mirror.Shelf{Dir: dir.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
+	s.tracker = track.New(track.Options{Workspace: options.Workspace, Private: options.Private, CookieDir: dir.path(cookieDir), Journal: dir.journal})
+	s.disk = newDisk(options, dir, s.tracker)
+	if s.publisher, err = newPublisher(options, dir, s.tracker, s.tidyAtDisk); err != nil {
+		return nil, errors.Join(explain(explainState(err)), dir.close())
 	}
-	s.tracker = track.New(track.Options{Workspace: options.Workspace, Private: s.options.Private, CookieDir: s.path(cookieDir), Journal: s.journal})
-	s.capturer, s.carrier = s.newCapturer(), s.newCarrier()
+	if notice != "" {
+		s.notify(notice)
+	}
 	return s, nil
 }
 
-func (s *Session) path(name string) string { return filepath.Join(s.options.State, name) }
-
-func (s *Session) open() (err error) {
-	if err := s.takeDirectory(); err != nil {
-		return err
-	}
-	var setAside string
-	if s.journal, setAside, err = journal.Open(s.path(journalFile)); setAside != "" {
-		s.notices = append(s.notices, setAside)
-	}
-	if err == nil {
-		s.state, err = journal.OpenState(s.path(stateFile))
-	}
-	if err == nil {
-		_, err = s.state.Get(s.claimKey(), &s.claim)
-	}
-	if err == nil {
-		_, err = s.state.Get(s.labelsKey(), &s.labels)
-	}
-	if err == nil {
-		_, err = s.state.Get(s.pinsKey(), &s.pins)
-	}
-	if err == nil {
-		_, err = s.state.Get(s.orderKey(), &s.order)
-	}
-	switch {
-	case errors.Is(err, journal.ErrNewer):
-		return api.Errorf(api.CodeNewerFormat, "%w", err).WithHint("upgrade tuck")
-	case err != nil && !journal.Full(err):
-		return api.Errorf(api.CodeStateUnwritable, "%w", err).
-			WithHint("if it is damaged, move it away, and run `tuck save --adopt` to own the session again")
-	}
-	return err
-}
-
-func (s *Session) takeDirectory() error {
-	err := os.MkdirAll(s.options.State, 0o700)
-	var lock *os.File
-	if err == nil {
-		lock, err = os.OpenFile(s.path(lockFile), os.O_RDWR|os.O_CREATE, 0o600)
-	}
-	if err != nil {
-		if errors.Is(err, syscall.ENOSPC) {
-			return err
-		}
-		return api.Errorf(api.CodeStateUnwritable, "use the state directory %q: %w", s.options.State, err).
-			WithHint("name a directory that this user can write, with --state")
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		_ = lock.Close()
-		return api.Errorf(api.CodeStateLocked, "another tuck is using the state directory %q: %w", s.options.State, err).
-			WithHint("stop it, or wait for it to finish")
-	}
-	if s.lock != nil {
-		_ = s.lock.Close()
-	}
-	s.lock = lock
-	return errors.Join(os.RemoveAll(s.path(tempDir)), os.RemoveAll(s.path(cookieDir)))
-}
-
-// mendDirectory puts back what is missing of the state directory, which may have been deleted.
-func (s *Session) mendDirectory() error {
-	s.mending.Lock()
-	defer s.mending.Unlock()
-	held, _ := s.lock.Stat()
-	if now, err := os.Stat(s.path(lockFile)); err != nil || !os.SameFile(held, now) {
-		if err := s.takeDirectory(); err != nil {
-			return err
-		}
-	}
-	if _, err := os.Stat(s.path(journalFile)); err != nil {
-		s.forgetful.Store(true)
-	}
-	return errors.Join(os.MkdirAll(s.path(shelfDir), 0o700), os.MkdirAll(s.path(reposDir), 0o700), s.state.Reopen(), s.journal.Reopen())
-}
-
-// take waits for one of the two locks, and returns the function that gives it up.
-func (s *Session) take(ctx context.Context, lock chan struct{}) (release func(), err error) {
-	select {
-	case lock <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if err := s.mendDirectory(); err != nil {
-		<-lock
-		return nil, explain(err)
-	}
-	s.trim.Stop()
-	if lock == s.storeLock {
-		s.obeyOrder()
-	}
-	return func() {
-		if lock == s.storeLock {
-			s.queue.setBase(s.base())
-		}
-		s.trim.Reset(trimAfter)
-		<-lock
-	}, nil
-}
-
-// atStore does work under the store lock, and gives its error a code.
-func atStore[Result any](ctx context.Context, s *Session, work func() (Result, error)) (result Result, err error) {
-	release, err := s.take(ctx, s.storeLock)
-	if err != nil {
-		return result, err
-	}
-	defer release()
-	result, err = work()
-	return result, explain(err)
-}
-
 // Close stops watching, and gives up the state directory.
-func (s *Session) Close() (err error) {
-	if s.tracker != nil {
-		s.stopSettling()
-		s.settling.Wait()
-		s.carrier.Stop()
-		s.capturer.Close()
-		s.tracker.Stop()
-		s.queue.trim(0)
-	}
-	s.trim.Stop()
-	if s.journal != nil {
-		_ = s.journal.Close() // what it could not write costs a sweep
-	}
-	if s.state != nil {
-		err = s.state.Close()
-	}
-	if s.lock != nil {
-		err = errors.Join(err, os.RemoveAll(s.path(tempDir)), s.lock.Close())
-	}
-	return err
+func (s *Session) Close() error {
+	s.stopSettling()
+	s.settling.Wait()
+	s.carrier.Stop()
+	s.capturer.Close()
+	s.tracker.Stop()
+	s.queue.trim(0)
+	return s.close()
 }
 
 // Options returns what the session was opened with.
@@ -323,9 +124,38 @@ func (s *Session) Options() Options { return s.options }
 // State returns the database of what cannot be rebuilt. The keys that start with "session/" are taken.
 func (s *Session) State() *journal.State { return s.state }
 
-// SetTranscript says where the chat is, for later snapshots to record.
-func (s *Session) SetTranscript(location string) {
+// Status is what is known without looking at the disk or the store.
+type Status struct {
+	track.Status
+	Fenced bool
+	// Last is the newest snapshot that this process made, found unchanged or restored.
+	Last *api.Snapshot
+}
+
+// Status never waits for a save.
+func (s *Session) Status() Status {
+	status := Status{Status: s.tracker.Status()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.transcript = location
+	status.Fenced, status.Last = s.fenced, s.newest
+	return status
+}
+
+// holdStill takes both locks, with no draft waiting. So whatever is stored later is captured later.
+func (s *Session) holdStill(ctx context.Context) (release func(), err error) {
+	releaseStore, err := s.lockStore(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_ = s.publishThrough(ctx, nil) // their own saves hear of a failure
+	releaseDisk, err := s.acquire(ctx, s.diskLock)
+	if err != nil {
+		releaseStore()
+		return nil, err
+	}
+	s.queue.trim(0)
+	return func() {
+		releaseDisk()
+		releaseStore()
+	}, nil
 }

@@ -19,16 +19,14 @@ type spareRecord struct {
 	Payloads []snapshot.Payload `json:"payloads"`
 }
 
-func (s *Session) sparesKey() string { return s.claimKey() + "/spares" }
-
 // newCarrier returns a carrier with the spares that are on record. What cannot be read or written costs an upload.
-func (s *Session) newCarrier() *carry.Carrier {
-	keys := snapshot.Keys(s.options.Identities)
+func newCarrier(o Options, dir *stateDir, ended func()) *carry.Carrier {
+	keys := snapshot.Keys(o.Identities)
 	var record spareRecord
 	var hold carry.Hold
-	if _, err := s.state.Get(s.sparesKey(), &record); err == nil && record.Key == keys.Name() && len(record.Payloads) > 0 {
+	if _, err := dir.state.Get(o.key(sparesKey), &record); err == nil && record.Key == keys.Name() && len(record.Payloads) > 0 {
 		hold.Token = record.Token
-		rows, _ := s.journal.Sent()
+		rows, _ := dir.journal.Sent()
 		for _, payload := range record.Payloads {
 			if i := slices.IndexFunc(rows, func(row journal.Sent) bool { return row.Payload == sparePrefix+payload.ID }); i >= 0 {
 				rows[i].Payload = payload.ID
@@ -39,11 +37,11 @@ func (s *Session) newCarrier() *carry.Carrier {
 	remember := func(hold carry.Hold) {
 		var update journal.Update
 		record, update = record.replacedBy(hold, keys.Name())
-		if s.journal.Record(update) == nil {
-			_ = s.state.Put(s.sparesKey(), record)
+		if dir.journal.Record(update) == nil {
+			_ = dir.state.Put(o.key(sparesKey), record)
 		}
 	}
-	return carry.New(carry.Options{Keys: keys, TempDir: s.path(tempDir), MaxFile: s.options.MaxFile, Remember: remember, Ended: s.tracker.ExpectSave}, hold)
+	return carry.New(carry.Options{Keys: keys, TempDir: dir.path(tempDir), MaxFile: o.MaxFile, Remember: remember, Ended: ended}, hold)
 }
 
 // replacedBy returns the record of a hold, and how the journal must change with it.
@@ -69,10 +67,10 @@ func names(chain []snapshot.Payload, id string) bool {
 }
 
 // releaseSpares follows the storing of a draft. The pieces that it names are spares no more, and without a token none is.
-func (s *Session) releaseSpares(d *draft) {
-	if s.last.line.Head.Carrying == "" {
-		s.carrier.Reset()
+func (p *publisher) releaseSpares(d *draft) {
+	if p.last.line.Head.Carrying == "" {
+		p.carrier.Reset()
 		return
 	}
-	s.carrier.Drop(func(spare carry.Spare) bool { return names(d.Chain, spare.Payload.ID) })
+	p.carrier.Drop(func(spare carry.Spare) bool { return names(d.Chain, spare.Payload.ID) })
 }

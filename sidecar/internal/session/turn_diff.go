@@ -20,7 +20,7 @@ func (s *Session) Reading(ctx context.Context) (o Options, err error) {
 	}
 	o = s.options
 	var book labelBook
-	if _, err := s.state.Get(s.labelsKey(), &book); err == nil { // else the store's word must do
+	if _, err := s.state.Get(s.labels.key, &book); err == nil { // else the store's word must do
 		o.waiting = book.Waiting
 	}
 	return o, err
