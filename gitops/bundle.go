@@ -92,7 +92,8 @@ func (s *Scratch) splice(w io.Writer, pack io.Reader, more *Pack) error {
 	}
 	for end := false; !end; {
 		window, err := in.Peek(in.Size())
-		if end = errors.Is(err, io.EOF); err != nil && !end {
+		end = errors.Is(err, io.EOF)
+		if err != nil && !end {
 			return err
 		}
 		n, err := out.Write(window[:max(0, len(window)-s.Format.Size())]) // the old checksum is held back

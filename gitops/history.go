@@ -30,7 +30,8 @@ type Division struct {
 func (s *Scratch) Divide(ctx context.Context, tips, held []ID) (Division, error) {
 	d := Division{Own: map[ID]bool{}}
 	isHeld := NewIDSet(held).Has
-	if tips = slices.DeleteFunc(slices.Clone(tips), isHeld); len(tips) == 0 {
+	tips = slices.DeleteFunc(slices.Clone(tips), isHeld)
+	if len(tips) == 0 {
 		return d, nil
 	}
 	lines, err := s.revList(ctx, idLines("", tips, "")+idLines("^", held, ""), "--boundary")
@@ -172,7 +173,8 @@ func (s *Scratch) DiskSizes(ctx context.Context, objects []Named) ([]int64, erro
 		return nil, err
 	}
 	for k, info := range infos {
-		if sizes[asked[k]] = info.Size; info.ID == "" {
+		sizes[asked[k]] = info.Size
+		if info.ID == "" {
 			sizes[asked[k]] = -1
 		}
 	}

@@ -93,7 +93,8 @@ func (c *code) build(lengths []uint8, meanings []meaning) bool {
 	c.table[0] = 0
 	next, sorted := 0, c.sorted[:]
 	for length := 1; length <= longest; length++ {
-		if next <<= 1; next+c.counts[length] > 1<<length {
+		next <<= 1
+		if next+c.counts[length] > 1<<length {
 			return false
 		}
 		if length <= tableBits {
@@ -118,7 +119,8 @@ func (c *code) decode(held uint64) meaning {
 func (c *code) search(held uint64) meaning {
 	offset, skipped := 0, 0
 	for _, count := range c.counts[1:] {
-		if offset, held = offset<<1|int(held&1), held>>1; offset < count {
+		offset, held = offset<<1|int(held&1), held>>1
+		if offset < count {
 			return c.sorted[skipped+offset]
 		}
 		offset, skipped = offset-count, skipped+count

@@ -89,7 +89,8 @@ func flagIf[T Flags | uint16](set bool, flag T) T {
 // offsetVarint reads Git's big-endian variable-length integer, and returns 0 bytes if it is malformed.
 func offsetVarint(data []byte) (value, length int) {
 	for i, b := range data[:min(len(data), 4)] {
-		if value |= int(b & 0x7f); b&0x80 == 0 {
+		value |= int(b & 0x7f)
+		if b&0x80 == 0 {
 			return value, i + 1
 		}
 		value = (value + 1) << 7

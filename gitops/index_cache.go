@@ -41,7 +41,8 @@ func (s *Scratch) Vouch(ctx context.Context, r *Repo, x *Index) (*Vouched, error
 	onlyLFS := !slices.ContainsFunc(r.filters(), func(name string) bool { return name != "lfs" })
 	var suspects []string
 	for i, info := range infos {
-		if v.sizes[i] = info.Size; info.Type != Blob {
+		v.sizes[i] = info.Size
+		if info.Type != Blob {
 			v.sizes[i] = -1
 		} else if !onlyLFS || minPointer <= info.Size && info.Size <= maxPointer {
 			suspects = append(suspects, x.Entries[i].Path)

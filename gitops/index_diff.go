@@ -146,10 +146,12 @@ func (d IndexDiff) Apply(f Format, head *Listing) ([]IndexEntry, error) {
 		var fields, hexID string
 		fields, e.Path, _ = strings.Cut(record, "\t")
 		_, err := fmt.Sscanf(fields, "%o %s %d", &e.Mode, &hexID, &e.Stage)
-		if e.ID, _ = ParseID(hexID); err != nil || len(e.ID) != f.Size() || e.Stage > 3 {
+		e.ID, _ = ParseID(hexID)
+		if err != nil || len(e.ID) != f.Size() || e.Stage > 3 {
 			return nil, fmt.Errorf("%w: entry %.200q", ErrBadIndex, record)
 		}
-		if replaced[e.Path] = true; e.Mode != 0 {
+		replaced[e.Path] = true
+		if e.Mode != 0 {
 			added = append(added, e)
 		}
 	}

@@ -33,10 +33,12 @@ func (x *Index) merge(shared []IndexEntry, bitmaps []byte) error {
 	var deleted, replaced []int
 	if len(bitmaps) > 0 {
 		var ok bool
-		if deleted, bitmaps, ok = readBitmap(bitmaps, len(shared)); !ok {
+		deleted, bitmaps, ok = readBitmap(bitmaps, len(shared))
+		if !ok {
 			return ErrBadIndex
 		}
-		if replaced, _, ok = readBitmap(bitmaps, len(shared)); !ok || len(replaced) > len(x.Entries) {
+		replaced, _, ok = readBitmap(bitmaps, len(shared))
+		if !ok || len(replaced) > len(x.Entries) {
 			return ErrBadIndex
 		}
 	}

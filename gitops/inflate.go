@@ -73,7 +73,8 @@ func (f *inflater) inflate(to io.Writer, from io.ReaderAt, offset, size int64) e
 func (f *inflater) read() error {
 	kept := copy(f.input[:], f.in)
 	n, err := f.from.ReadAt(f.input[kept:kept+f.ahead], f.next)
-	if f.in, f.next = f.input[:kept+n], f.next+int64(n); len(f.in) < 8 {
+	f.in, f.next = f.input[:kept+n], f.next+int64(n)
+	if len(f.in) < 8 {
 		return errors.Join(errDeflate, err)
 	}
 	return nil
@@ -99,7 +100,8 @@ func (f *inflater) take(n uint) (int, error) {
 
 // send writes what is new in out. If that is full, it keeps only what a match may still refer to.
 func (f *inflater) send() error {
-	if f.left -= int64(f.end - f.sent); f.left < 0 {
+	f.left -= int64(f.end - f.sent)
+	if f.left < 0 {
 		return errDeflate
 	}
 	_, err := f.to.Write(f.out[f.sent:f.end])
@@ -191,14 +193,16 @@ func (f *inflater) decode() (ended bool, err error) {
 		if m&literal != 0 {
 			f.out[end] = byte(m.base())
 			end++
-			if m = f.literals.table[held%tableSize]; m&literal != 0 { // literals come in runs
+			m = f.literals.table[held%tableSize]
+			if m&literal != 0 { // literals come in runs
 				held, count, f.out[end] = held>>m.length(), count-m.length(), byte(m.base())
 				end++
 			}
 			continue
 		}
 		if m&(endOfBlock|invalid) != 0 {
-			if ended = true; m&invalid != 0 {
+			ended = true
+			if m&invalid != 0 {
 				err = errDeflate
 			}
 			break

@@ -105,7 +105,8 @@ func (s *Scratch) authenticateOverSSH(ctx context.Context, address string, into 
 		if !strings.Contains(parsed.Scheme, "ssh") {
 			return fmt.Errorf("no LFS server is known for a %q remote", parsed.Scheme)
 		}
-		if host, path = parsed.Hostname(), parsed.Path; parsed.User != nil {
+		host, path = parsed.Hostname(), parsed.Path
+		if parsed.User != nil {
 			host = parsed.User.Username() + "@" + host
 		}
 		if parsed.Port() != "" {

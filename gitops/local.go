@@ -33,7 +33,8 @@ func FindLocal(address string) (LocalRemote, bool) {
 		}
 		gitDir, found := GitDirOf(real)
 		if !found {
-			if gitDir, found = readPointer(real, "gitdir: "); !found {
+			gitDir, found = readPointer(real, "gitdir: ")
+			if !found {
 				gitDir = real
 			}
 		}

@@ -47,7 +47,8 @@ func (s *Scratch) Loose(id ID, limit int) (t Type, data []byte, found bool) {
 	header, err := in.ReadSlice(0)
 	kind, sizeText, _ := strings.Cut(strings.TrimSuffix(string(header), "\x00"), " ")
 	size, sizeErr := strconv.Atoi(sizeText)
-	if t = Type(kind); err != nil || sizeErr != nil || size < 0 || size > limit || packTypes[t] == 0 {
+	t = Type(kind)
+	if err != nil || sizeErr != nil || size < 0 || size > limit || packTypes[t] == 0 {
 		return "", nil, false
 	}
 	data = make([]byte, size)

@@ -32,7 +32,8 @@ func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].
 func (id *ID) UnmarshalText(text []byte) (err error) {
-	if *id = ""; len(text) > 0 {
+	*id = ""
+	if len(text) > 0 {
 		*id, err = ParseID(string(text))
 	}
 	return err

@@ -18,7 +18,8 @@ func MergePackedRefs(first, second []byte, keep func(ref Ref, inSecond bool) boo
 			if !strings.HasPrefix(line, "^") { // else it has the commit that the tag before it leads to
 				hexID, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
 				id, err := ParseID(hexID)
-				if name = ""; err == nil && keep(Ref{rest, id}, i == 1) {
+				name = ""
+				if err == nil && keep(Ref{rest, id}, i == 1) {
 					name, records[rest] = rest, ""
 				}
 			}

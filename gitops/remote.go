@@ -32,13 +32,15 @@ func (r *Repo) Remotes() []Remote {
 				remote.URL = s.Value
 			}
 		}
-		if remote.Resolved = r.resolve(remote.URL); remote.Resolved != "" {
+		remote.Resolved = r.resolve(remote.URL)
+		if remote.Resolved != "" {
 			remote.Resolved = r.absolute(remote.Resolved)
 		} else {
 			remote.URL = r.absolute(remote.URL)
 		}
 		if r.Setting("remote."+name+".promisor") == "true" || r.Setting("extensions.partialclone") == name {
-			if remote.Filter = r.Setting("remote." + name + ".partialclonefilter"); remote.Filter == "" {
+			remote.Filter = r.Setting("remote." + name + ".partialclonefilter")
+			if remote.Filter == "" {
 				remote.Filter = "blob:none"
 			}
 		}
@@ -123,7 +125,8 @@ func (s *Scratch) noteFetched(ids []ID) error {
 		refs = append(refs, id.String()+" refs/fetched/"+id.String())
 	}
 	slices.Sort(refs)
-	if refs = slices.Compact(refs); len(refs) == 0 {
+	refs = slices.Compact(refs)
+	if len(refs) == 0 {
 		return nil
 	}
 	return s.write("packed-refs", strings.Join(refs, "\n")+"\n")

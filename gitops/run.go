@@ -176,7 +176,8 @@ func (t *tail) String() string {
 	var lines []string
 	for line := range bytes.Lines(t.data) {
 		line = bytes.TrimSpace(line)
-		if line = line[bytes.LastIndexByte(line, '\r')+1:]; len(line) > 0 {
+		line = line[bytes.LastIndexByte(line, '\r')+1:]
+		if len(line) > 0 {
 			lines = append(lines, string(line))
 		}
 	}

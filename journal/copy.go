@@ -12,6 +12,8 @@ import (
 
 // CopyDatabase copies someone else's SQLite database as of one moment, its write-ahead log included, while it may be
 // in use. Pages keep their places, so that two copies of a database share most of their bytes.
+//
+// Deprecated: its reader takes locks that can fail the writer. tuck itself no longer uses it.
 func CopyDatabase(ctx context.Context, from, to string) error {
 	if err := copyDatabase(ctx, from, to); err != nil {
 		return fmt.Errorf("copy database %q: %w", from, err)

@@ -42,7 +42,8 @@ func (j *Journal) Mark(path string, tree bool) bool {
 		j.touch(path)
 	}
 	j.seq++
-	if m.seq = j.seq; tree {
+	m.seq = j.seq
+	if tree {
 		m.treeSeq = j.seq
 	}
 	j.marks[path] = m

@@ -47,7 +47,8 @@ func (s *subscriber) mark(path string, tree bool) {
 	s.update(func(next *report) {
 		was, known := next.Marks[path]
 		if !known {
-			if s.size += len(path) + markOverhead; s.size > maxPending {
+			s.size += len(path) + markOverhead
+			if s.size > maxPending {
 				next.Doubt = true
 				return
 			}

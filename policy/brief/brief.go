@@ -132,7 +132,8 @@ func list[T any](items []T, total, room int, line func(T) string) string {
 	var lines []string
 	for _, item := range items {
 		text := "- " + line(item)
-		if room -= len(text) + 1; room < 0 {
+		room -= len(text) + 1
+		if room < 0 {
 			break
 		}
 		lines = append(lines, text)

@@ -103,11 +103,13 @@ func (r *Rules) Cache(dir Place, e Evidence) (rebuild string, ok bool) {
 		}
 	}
 	if dir.InHome {
-		if rebuild, ok = homeCaches[dir.Path]; ok {
+		rebuild, ok = homeCaches[dir.Path]
+		if ok {
 			return rebuild, true
 		}
 	}
-	if rebuild, ok = byEvidence(base(dir.Path), e); !ok || e.Inside(".git") {
+	rebuild, ok = byEvidence(base(dir.Path), e)
+	if !ok || e.Inside(".git") {
 		return "", false
 	}
 	if rebuild == npmInstall {

@@ -66,7 +66,8 @@ var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 func shellLine(argv []string) string {
 	words := make([]string, len(argv))
 	for i, word := range argv {
-		if words[i] = word; !plainWord.MatchString(word) {
+		words[i] = word
+		if !plainWord.MatchString(word) {
 			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
 	}
@@ -120,7 +121,8 @@ func replace(file string, data []byte) error {
 	_, err = temp.Write(data)
 	mode := uint32(0o644)
 	if st := new(syscall.Stat_t); syscall.Stat(file, st) == nil {
-		if mode = st.Mode & 0o777; os.Geteuid() == 0 {
+		mode = st.Mode & 0o777
+		if os.Geteuid() == 0 {
 			err = errors.Join(err, temp.Chown(int(st.Uid), int(st.Gid)))
 		}
 	}

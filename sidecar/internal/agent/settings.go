@@ -222,7 +222,8 @@ func withPlugin(data []byte, url string, listed bool) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if plugins.Elements = slices.DeleteFunc(plugins.Elements, isIt); listed {
+	plugins.Elements = slices.DeleteFunc(plugins.Elements, isIt)
+	if listed {
 		plugins.Elements = append(plugins.Elements, hujson.Value{Value: hujson.String(url)})
 	}
 	top.Members = slices.DeleteFunc(top.Members, func(m hujson.ObjectMember) bool { return text(&m.Name) == "plugin" && len(plugins.Elements) == 0 })

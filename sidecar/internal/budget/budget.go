@@ -59,48 +59,48 @@ func (l Limits) Serve(room int64, give func(rank Rank, room int64) (taken int64)
 	}
 }
 
-// Claim is a wish for room: a file's, or that of several together.
-type Claim struct {
+// Demand is a wish for room: a file's, or that of several together.
+type Demand struct {
 	Bytes int64
 	// Largest is the size of its largest part that is of no use unless it is whole.
 	Largest int64
 }
 
-// Share divides room among claims, and returns how much they took. It calls give once for each, with how much that
-// claim may have; give returns how much of that it took. What one leaves goes to those after it.
-func Share(claims []Claim, room int64, give func(claim int, share int64) (taken int64)) (taken int64) {
-	order := make([]int, len(claims))
+// Share divides room among demands, and returns how much they took. It calls give once for each, with how much that
+// demand may have; give returns how much of that it took. What one leaves goes to those after it.
+func Share(demands []Demand, room int64, give func(demand int, share int64) (taken int64)) (taken int64) {
+	order := make([]int, len(demands))
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(claims[a].Bytes, claims[b].Bytes) })
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(demands[a].Bytes, demands[b].Bytes) })
 	// Those that ask for no more than an even share get all that they ask for.
-	for len(order) > 0 && claims[order[0]].Bytes <= (room-taken)/int64(len(order)) {
-		taken += give(order[0], claims[order[0]].Bytes)
+	for len(order) > 0 && demands[order[0]].Bytes <= (room-taken)/int64(len(order)) {
+		taken += give(order[0], demands[order[0]].Bytes)
 		order = order[1:]
 	}
-	// An even share is of little use to a claim that is mostly one piece. Those are served whole while they fit, but
+	// An even share is of little use to a demand that is mostly one piece. Those are served whole while they fit, but
 	// leave something for the others.
-	lumpy := func(i int) bool { return claims[i].Largest >= claims[i].Bytes/2 }
+	lumpy := func(i int) bool { return demands[i].Largest >= demands[i].Bytes/2 }
 	var reserved int64
 	if slices.ContainsFunc(order, func(i int) bool { return !lumpy(i) }) {
 		reserved = (room - taken) / 8
 	}
 	var rest []int
 	for _, i := range order {
-		if lumpy(i) && claims[i].Bytes <= room-taken-reserved {
-			taken += give(i, claims[i].Bytes)
+		if lumpy(i) && demands[i].Bytes <= room-taken-reserved {
+			taken += give(i, demands[i].Bytes)
 		} else {
 			rest = append(rest, i)
 		}
 	}
 	// The lumpy ones go first, as they will leave most of their share.
 	slices.SortStableFunc(rest, func(a, b int) int {
-		return cmp.Compare(claims[a].Bytes-claims[a].Largest, claims[b].Bytes-claims[b].Largest)
+		return cmp.Compare(demands[a].Bytes-demands[a].Largest, demands[b].Bytes-demands[b].Largest)
 	})
 	for n, i := range rest {
 		share := (room - taken) / int64(len(rest)-n)
-		if share < claims[i].Bytes {
+		if share < demands[i].Bytes {
 			share = steady(share)
 		}
 		taken += give(i, share)

@@ -231,7 +231,8 @@ func (b *bundle) write(ctx context.Context, w io.Writer, chain []snapshot.Payloa
 	// Git reads the trees of each base, and tries no more than ten.
 	const mostBases = 10
 	out.Bases = append(out.Bases, b.prerequisites()...)
-	if out.Bases = out.Bases[:min(len(out.Bases), mostBases)]; b.git != nil && b.git.Partial() {
+	out.Bases = out.Bases[:min(len(out.Bases), mostBases)]
+	if b.git != nil && b.git.Partial() {
 		out.Bases = nil
 	}
 	return b.scratch.WriteBundle(ctx, w, out)

@@ -32,7 +32,8 @@ func (c *Capturer) draft(ctx context.Context, req Request, shares []*share, chai
 	}()
 	for _, s := range shares {
 		b, err := newBundle(ctx, s, newStock(s, req, chain), &c.recent)
-		if d.bundles = append(d.bundles, b); err != nil {
+		d.bundles = append(d.bundles, b)
+		if err != nil {
 			return nil, s.failed(err)
 		}
 	}

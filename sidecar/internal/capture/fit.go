@@ -112,7 +112,8 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, stric
 	}
 	blobs, err := bulk(s.history.WithoutOptional())
 	if err == nil && blobs == nil && s.history.OptionalBytes > 0 && s.history.OptionalBytes <= c.options.Limits.Optional {
-		if blobs, err = bulk(s.history); blobs != nil {
+		blobs, err = bulk(s.history)
+		if blobs != nil {
 			s.history = s.history.WithoutOptional()
 			s.skips = append(s.skips, api.Skip{Path: s.anchor.Name("logs"), Reason: api.ReasonPending, Tier: api.TierOptional, Bytes: bytesOf(blobs)})
 		}
@@ -213,12 +214,12 @@ func included(f *folder.Folder, trait folder.Trait) *folder.Folder {
 
 // fitRank shares one rank's room among the parts and, for the last, the commits that only reflogs name.
 func fitRank(shares []*share, rank budget.Rank, room int64) (taken int64) {
-	var claims []budget.Claim
+	var demands []budget.Demand
 	var gives []func(share int64) int64
 	for _, s := range shares {
 		for i := range s.parts {
 			p := &s.parts[i]
-			claims, gives = append(claims, p.folder.Claim(rank)), append(gives, func(share int64) (taken int64) {
+			demands, gives = append(demands, p.folder.Demand(rank)), append(gives, func(share int64) (taken int64) {
 				p.folder, taken = p.folder.Fit(rank, share)
 				return taken
 			})
@@ -227,7 +228,7 @@ func fitRank(shares []*share, rank budget.Rank, room int64) (taken int64) {
 			continue
 		}
 		size := s.history.OptionalBytes
-		claims, gives = append(claims, budget.Claim{Bytes: size, Largest: size}), append(gives, func(share int64) int64 {
+		demands, gives = append(demands, budget.Demand{Bytes: size, Largest: size}), append(gives, func(share int64) int64 {
 			if size <= share {
 				return size
 			}
@@ -236,5 +237,5 @@ func fitRank(shares []*share, rank budget.Rank, room int64) (taken int64) {
 			return 0
 		})
 	}
-	return budget.Share(claims, room, func(claim int, share int64) int64 { return gives[claim](share) })
+	return budget.Share(demands, room, func(demand int, share int64) int64 { return gives[demand](share) })
 }

@@ -38,7 +38,8 @@ func (p part) rank(ctx context.Context, traits folder.Trait) (part, error) {
 		return p, err
 	}
 	for i := range files {
-		if files[i].Rank = budget.Repository; ignored[rels[i]] {
+		files[i].Rank = budget.Repository
+		if ignored[rels[i]] {
 			files[i].Rank = files[i].Class().RankIgnored(files[i].Path())
 		}
 	}

@@ -65,7 +65,7 @@ func (c *Capturer) survey(ctx context.Context) error {
 	var memory folder.Memory
 	for i, r := range repositories {
 		if memory == nil && slices.ContainsFunc(groups[i].Parts, func(p layout.Placed) bool { return r.part(p.Part).folder == nil }) {
-			memory = c.recall()
+			memory = c.journaledFiles()
 		}
 		if r.parts, err = c.surveyParts(ctx, r, groups[i].Parts, memory); err != nil {
 			return r.failed(err)
@@ -166,7 +166,8 @@ func (c *Capturer) track(ctx context.Context, groups []layout.Group, repositorie
 		ignored, err := askIgnored(ctx, owners[p.Path].git.Checkout(p.GitDir), p.Path, rels)
 		return ignored, owners[p.Path].failed(err)
 	})
-	if c.disk = disk; err != nil || !changed {
+	c.disk = disk
+	if err != nil || !changed {
 		return groups, err
 	}
 	now, err := c.link(ctx)
@@ -184,8 +185,8 @@ func (c *Capturer) track(ctx context.Context, groups []layout.Group, repositorie
 	return now, err
 }
 
-// recall returns the journal's rows, and has it forget the files that have gone. Without it, files are read again.
-func (c *Capturer) recall() folder.Memory {
+// journaledFiles returns the journal's rows, and has it forget the files that have gone. Without it, files are read again.
+func (c *Capturer) journaledFiles() folder.Memory {
 	files, _ := c.options.Journal.Files()
 	memory := make(folder.Memory, len(files))
 	var gone journal.Update

@@ -63,7 +63,8 @@ func (p *packer) add(ctx context.Context, id gitops.ID, data []byte, chunk bool)
 }
 
 func (p *packer) grow(ctx context.Context, weight int64) error {
-	if p.size += weight; p.size < p.job.pieceSize.Load() {
+	p.size += weight
+	if p.size < p.job.pieceSize.Load() {
 		return nil
 	}
 	return p.flush(ctx)

@@ -104,7 +104,8 @@ func (s setting) lookUp() (value, origin string, err error) {
 		return s.flag, "--" + s.key, nil
 	}
 	for _, name := range s.variables {
-		if value = os.Getenv(name); value != "" {
+		value = os.Getenv(name)
+		if value != "" {
 			return value, name, nil
 		}
 	}

@@ -37,7 +37,8 @@ var gear = func() (table [256]uint64) {
 func cut(data []byte) int {
 	var hash uint64
 	for i := smallestChunk; i < len(data); i++ {
-		if hash = hash<<1 + gear[data[i]]; hash>>(64-cutBits) == 0 {
+		hash = hash<<1 + gear[data[i]]
+		if hash>>(64-cutBits) == 0 {
 			return i + 1
 		}
 	}
@@ -80,7 +81,8 @@ func (r *Reader) readChunks(ctx context.Context, format gitops.Format, file open
 		if err != nil && !errors.Is(err, io.EOF) {
 			return Content{}, unreadable(err)
 		}
-		if filled += read; filled == 0 {
+		filled += read
+		if filled == 0 {
 			break // it has shrunk
 		}
 		chunk := window[:cut(window[:filled])]

@@ -78,7 +78,8 @@ func (c *copier) applyLog(log *follower) error {
 		if err != nil {
 			return err
 		}
-		if at = next; !valid {
+		at = next
+		if !valid {
 			return errMoved
 		}
 		if number := at.page(); number <= log.committed.databasePages() {

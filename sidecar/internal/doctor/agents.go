@@ -15,7 +15,8 @@ const codingAgents topic = "agents"
 func checkAgents(cfg *config.Config) api.Check {
 	var names, problems, remedies []string
 	for _, wiring := range agent.Survey(agent.Machine{Home: cfg.AgentHome(), Getenv: os.Getenv}) {
-		if names = append(names, wiring.Agent); wiring.Problem != "" {
+		names = append(names, wiring.Agent)
+		if wiring.Problem != "" {
 			problems, remedies = append(problems, wiring.Problem), append(remedies, wiring.Remedy)
 		}
 	}

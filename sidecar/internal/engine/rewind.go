@@ -91,7 +91,8 @@ func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string
 	if err != nil {
 		return fmt.Errorf("save the present before the rewind, which has changed nothing: %w", err)
 	}
-	if result.Undo = present.ID; again {
+	result.Undo = present.ID
+	if again {
 		result.Undo = earlier.Undo
 		result.Warnings = append(result.Warnings, "this completes a rewind that was cut off; the state in between is snapshot "+present.ID)
 	}

@@ -14,9 +14,9 @@ type fitted struct {
 	room, taken int64
 }
 
-// Claim returns the folder's wish for room at one rank.
-func (f *Folder) Claim(rank budget.Rank) budget.Claim {
-	return budget.Claim{Bytes: f.Want[rank], Largest: f.Largest[rank]}
+// Demand returns the folder's wish for room at one rank.
+func (f *Folder) Demand(rank budget.Rank) budget.Demand {
+	return budget.Demand{Bytes: f.Want[rank], Largest: f.Largest[rank]}
 }
 
 // Fit returns the folder with as many files of a rank as fit in the room, and the room that they take. It goes by sizes
@@ -70,22 +70,22 @@ type unit struct {
 // fitShares shares the room among the subdirectories, and the kinds of file that there are by their extensions.
 func (f *Folder) fitShares(rank budget.Rank, room int64) (*Folder, int64) {
 	items := slices.Clone(f.items)
-	var claims []budget.Claim
+	var demands []budget.Demand
 	var gives []func(share int64) int64
 	for i, it := range items {
 		if it.sub != nil && it.sub.Want[rank] > 0 {
-			claims, gives = append(claims, it.sub.Claim(rank)), append(gives, func(share int64) (taken int64) {
+			demands, gives = append(demands, it.sub.Demand(rank)), append(gives, func(share int64) (taken int64) {
 				items[i].sub, taken = it.sub.Fit(rank, share)
 				return taken
 			})
 		}
 	}
 	for _, units := range f.kinds(rank) {
-		var claim budget.Claim
+		var demand budget.Demand
 		for _, u := range units {
-			claim.Bytes, claim.Largest = claim.Bytes+u.bytes, max(claim.Largest, u.bytes)
+			demand.Bytes, demand.Largest = demand.Bytes+u.bytes, max(demand.Largest, u.bytes)
 		}
-		claims, gives = append(claims, claim), append(gives, func(share int64) (taken int64) {
+		demands, gives = append(demands, demand), append(gives, func(share int64) (taken int64) {
 			for _, u := range units {
 				granted := taken+u.bytes <= share
 				if granted {
@@ -98,7 +98,7 @@ func (f *Folder) fitShares(rank budget.Rank, room int64) (*Folder, int64) {
 			return taken
 		})
 	}
-	taken := budget.Share(claims, room, func(claim int, share int64) int64 { return gives[claim](share) })
+	taken := budget.Share(demands, room, func(demand int, share int64) int64 { return gives[demand](share) })
 	return f.holding(items), taken
 }
 
@@ -121,7 +121,7 @@ func (f *Folder) kinds(rank budget.Rank) (kinds [][]unit) {
 		if file.logged {
 			unitOf[i] = at
 		}
-		units[at].items, units[at].bytes = append(units[at].items, i), units[at].bytes+file.claim()
+		units[at].items, units[at].bytes = append(units[at].items, i), units[at].bytes+file.demand()
 	}
 	slices.SortStableFunc(units, func(a, b unit) int { return cmp.Compare(a.bytes, b.bytes) })
 	kindOf := map[string]int{}

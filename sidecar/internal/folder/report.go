@@ -110,7 +110,8 @@ func (r Report) Skipped() api.Skipped {
 	room := listedBytes
 	for _, s := range r.top {
 		encoded, _ := json.Marshal(s) // it has no value that JSON cannot hold
-		if room -= len(encoded) + 1; room <= 0 {
+		room -= len(encoded) + 1
+		if room <= 0 {
 			break
 		}
 		skipped.Entries = append(skipped.Entries, s)

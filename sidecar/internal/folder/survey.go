@@ -140,7 +140,7 @@ func (s surveyor) file(f, old *File) {
 	sameSecrets := tracked == wasTracked || f.Class().Secrets(f.Path(), false) == content.NoSecrets
 	switch {
 	case old.folder == nil:
-		s.recall(f)
+		s.applyHints(f)
 	case *old.Entry != *e || !sameSecrets || !f.sameLogs(old) || old.Form == content.InLFS && !sameBlob(f.Index, old.Index):
 		f.Weight = old.Weight
 	default:
@@ -217,8 +217,8 @@ func (f *File) RankedAs() string {
 	return f.Rel()
 }
 
-// recall gives a file the content that the journal or the index has for its present status.
-func (s surveyor) recall(f *File) {
+// applyHints gives a file the content that the journal or the index has for its present status.
+func (s surveyor) applyHints(f *File) {
 	if s.Memory == nil && s.Voucher == nil || !f.Entry.HasContent() {
 		return
 	}

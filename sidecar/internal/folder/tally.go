@@ -149,7 +149,7 @@ func (f *Folder) count() {
 	if !f.whole() {
 		return
 	}
-	// It makes one claim, at the rank of its most precious file.
+	// It makes one demand, at the rank of its most precious file.
 	rank, want := f.rank(), t.Wanted()
 	t.Want = [budget.Ranks]int64{}
 	t.Want[rank], t.Largest[rank] = want, want
@@ -172,8 +172,8 @@ func (t *Tally) addFolder(name string, sub *Folder) {
 	}
 }
 
-// claim returns how much room a costly file asks for. Even an empty one asks, so that its rank is served.
-func (f *File) claim() int64 {
+// demand returns how much room a costly file asks for. Even an empty one asks, so that its rank is served.
+func (f *File) demand() int64 {
 	if f.Left == TooLarge && !f.folder.inWhole() {
 		return 0
 	}
@@ -186,7 +186,7 @@ func (t *Tally) addFile(f *File) {
 	e := f.Entry
 	costly := f.costly(e)
 	if costly {
-		t.Want[f.Rank], t.Largest[f.Rank] = t.Want[f.Rank]+f.claim(), max(t.Largest[f.Rank], f.claim())
+		t.Want[f.Rank], t.Largest[f.Rank] = t.Want[f.Rank]+f.demand(), max(t.Largest[f.Rank], f.demand())
 	}
 	switch {
 	case f.Left == Included && (costly || f.Free) && f.Weight > 0:

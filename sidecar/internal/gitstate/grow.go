@@ -43,7 +43,8 @@ func (h *History) grow(ctx context.Context, scratch *gitops.Scratch, r *Reposito
 	}
 	total := h.NeededBytes + h.OptionalBytes
 	if len(added) > 0 {
-		if now.growth, err = h.growthBy(ctx, scratch, added, parents, introduced); now.growth == nil {
+		now.growth, err = h.growthBy(ctx, scratch, added, parents, introduced)
+		if now.growth == nil {
 			return History{}, false, err
 		}
 		for _, object := range now.growth.objects {

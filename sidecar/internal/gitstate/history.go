@@ -169,7 +169,8 @@ func (h *History) gatherStaged(ctx context.Context, scratch *gitops.Scratch, las
 // gatherPointers finds the LFS content that the unpushed history and the indexes name, if lfs.storage keeps it outside
 // the Git directory. Other repositories may share that place, so it is not saved whole.
 func (h *History) gatherPointers(ctx context.Context, scratch *gitops.Scratch) error {
-	if h.Pointers = nil; h.repository.Git().LFSStorage() == "" {
+	h.Pointers = nil
+	if h.repository.Git().LFSStorage() == "" {
 		return nil
 	}
 	objects, _, err := scratch.Objects(ctx, gitops.Reach{Tips: h.Needed, Prerequisites: h.Prerequisites})

@@ -39,7 +39,8 @@ func Fit(e api.Event) api.Event {
 // first returns as many items as fit in some bytes of JSON.
 func first[T api.Path | api.Missing](items []T, room int) []T {
 	for i, item := range items {
-		if room -= len(encode(item)) + 1; room < 0 {
+		room -= len(encode(item)) + 1
+		if room < 0 {
 			return items[:i]
 		}
 	}

@@ -40,7 +40,8 @@ func (p *post) secret() ([]byte, error) {
 	if err != nil {
 		return nil, api.Errorf(api.CodeConfig, "read the hook's secret: %w", err).WithHint(hint)
 	}
-	if secret = bytes.TrimSpace(secret); len(secret) == 0 {
+	secret = bytes.TrimSpace(secret)
+	if len(secret) == 0 {
 		return nil, api.Errorf(api.CodeConfig, "the hook's secret file %q is empty", p.secretFile).WithHint(hint)
 	}
 	return secret, nil

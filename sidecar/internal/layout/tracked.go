@@ -24,7 +24,8 @@ func (g Group) Listings() (listings []gitstate.Listing) {
 				listing.WorkTree = worktree.Path
 			}
 		}
-		if listings = append(listings, listing); p.Path == g.Anchor.Path {
+		listings = append(listings, listing)
+		if p.Path == g.Anchor.Path {
 			listings[0], listings[len(listings)-1] = listing, listings[0]
 		}
 	}

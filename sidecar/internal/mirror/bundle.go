@@ -48,7 +48,8 @@ func (j joiner) tree(ctx context.Context, dir *Entry) (gitops.ID, error) {
 		if e.IsDir() && e.ID != "" {
 			now.ID, err = j.tree(ctx, e)
 		} else if e.Form == snapshot.Chunks {
-			if now.Mode = gitops.ModeFile; e.Perm&0o100 != 0 {
+			now.Mode = gitops.ModeFile
+			if e.Perm&0o100 != 0 {
 				now.Mode = gitops.ModeExec
 			}
 			now.ID, err = j.blob(ctx, e)
@@ -136,7 +137,8 @@ func (p *Part) exportedRefs(ctx context.Context) ([]gitops.Ref, error) {
 			held := slices.Contains(r.Needs, ref.ID) || slices.Contains(r.Prerequisites, ref.ID)
 			return !held || !strings.HasPrefix(ref.Name, "refs/") || strings.HasPrefix(ref.Name, "refs/remotes/")
 		})
-		if parents = gitops.Distinct([]gitops.ID{git.Commit}); git.Commit != "" {
+		parents = gitops.Distinct([]gitops.ID{git.Commit})
+		if git.Commit != "" {
 			refs = append(refs, gitops.Ref{Name: "HEAD", ID: git.Commit})
 		}
 	}

@@ -97,7 +97,8 @@ type gauge struct{ room int64 }
 func (g *gauge) Skip(int64) {}
 
 func (g *gauge) Write(p []byte) (int, error) {
-	if g.room -= int64(len(p)); g.room < 0 {
+	g.room -= int64(len(p))
+	if g.room < 0 {
 		return 0, errFull
 	}
 	return len(p), nil

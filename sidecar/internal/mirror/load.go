@@ -130,7 +130,8 @@ func (p *Part) entry(name string, listed gitops.TreeEntry, note snapshot.Note) (
 	default:
 		return nil, snapshot.Unsafe("%.200q has mode %o and form %q", name, listed.Mode, note.Form)
 	}
-	if e.Perm = snapshot.UsualMode(listed.Mode, e.IsDir(), p.Umask); note.Mode != nil {
+	e.Perm = snapshot.UsualMode(listed.Mode, e.IsDir(), p.Umask)
+	if note.Mode != nil {
 		e.Perm = *note.Mode
 	}
 	return e, nil

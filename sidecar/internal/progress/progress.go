@@ -28,7 +28,8 @@ func Step(ctx context.Context, step api.Progress) (advance func(int64)) {
 	return func(n int64) {
 		mu.Lock()
 		defer mu.Unlock()
-		if step.Done += n; step.Done == step.Total || time.Since(last) > 100*time.Millisecond {
+		step.Done += n
+		if step.Done == step.Total || time.Since(last) > 100*time.Millisecond {
 			last = time.Now()
 			report(step)
 		}

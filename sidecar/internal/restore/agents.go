@@ -45,7 +45,8 @@ func signAgentsIn(t *target, p *placement, own map[api.Path][]byte) (lacking []S
 				return nil, err
 			}
 			merged := exclude.KeepClaudeSecrets(restored, before)
-			if _, supplied = exclude.ScrubClaudeConfig(merged); len(supplied) > 0 {
+			_, supplied = exclude.ScrubClaudeConfig(merged)
+			if len(supplied) > 0 {
 				if err := replaceFile(p.root, p.inRoot(rel), merged, 0o600); err != nil {
 					return nil, err
 				}

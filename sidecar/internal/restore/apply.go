@@ -76,7 +76,7 @@ func (w *writer) change(ctx context.Context, l *layout, c *change) error {
 			return err
 		}
 	}
-	if err := w.sweep(l, c); err != nil {
+	if err := w.removeLeftovers(l, c); err != nil {
 		return err
 	}
 	if err := w.write(ctx, c); err != nil {
@@ -85,8 +85,8 @@ func (w *writer) change(ctx context.Context, l *layout, c *change) error {
 	return c.check()
 }
 
-// sweep removes the leftovers, and the directories that this empties.
-func (w *writer) sweep(l *layout, c *change) error {
+// removeLeftovers removes them, and the directories that this empties.
+func (w *writer) removeLeftovers(l *layout, c *change) error {
 	for _, rel := range slices.Backward(c.leftovers) {
 		// A rerun may find the snapshot's own link where the leftover's directory was.
 		if !isRealDir(filepath.Dir(c.path(rel))) || !exists(c.path(rel)) {

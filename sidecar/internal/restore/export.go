@@ -125,7 +125,8 @@ func choose(ctx context.Context, m *mirror.Mirror, name string) ([]*placement, e
 		if err != nil {
 			return nil, err
 		}
-		if e = e.Find(rel); e == nil {
+		e = e.Find(rel)
+		if e == nil {
 			continue
 		}
 		contents := p.Contents()

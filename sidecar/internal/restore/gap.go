@@ -17,7 +17,8 @@ type Gap struct {
 // Gaps groups parts by repository, and names each group. It does not say why they are missing.
 func Gaps(m *snapshot.Manifest, missing func(snapshot.Part) bool) (gaps []Gap) {
 	for _, r := range m.Repositories {
-		if r.Parts = slices.DeleteFunc(slices.Clone(r.Parts), func(p snapshot.Part) bool { return !missing(p) }); len(r.Parts) == 0 {
+		r.Parts = slices.DeleteFunc(slices.Clone(r.Parts), func(p snapshot.Part) bool { return !missing(p) })
+		if len(r.Parts) == 0 {
 			continue
 		}
 		gap := Gap{Missing: api.Missing{Path: m.NameOf(&r), Snapshot: m.ID}}

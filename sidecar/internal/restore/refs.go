@@ -104,7 +104,8 @@ func (g *gitDir) changeRefs(ctx context.Context, repo *gitops.Repo, changes []gi
 			set[ref.Name] = ""
 		}
 		for _, ref := range want.Refs {
-			if set[ref.Name] = ref.ID; slices.Contains(g.Part.Refs, ref) {
+			set[ref.Name] = ref.ID
+			if slices.Contains(g.Part.Refs, ref) {
 				delete(set, ref.Name)
 			}
 		}
@@ -176,7 +177,8 @@ func (g *gitDir) compare(ctx context.Context, repo *gitops.Repo, expected []gito
 		return mirror.Mismatch("the restored %q has unreadable refs: %w", g.path(""), err)
 	}
 	isHead := func(ref gitops.Ref) bool { return ref.Name == "HEAD" }
-	if refs, expected = slices.DeleteFunc(refs, isHead), slices.DeleteFunc(expected, isHead); !slices.Equal(refs, expected) {
+	refs, expected = slices.DeleteFunc(refs, isHead), slices.DeleteFunc(expected, isHead)
+	if !slices.Equal(refs, expected) {
 		return mirror.Mismatch("the restored %q has %d refs, which are not the snapshot's %d", g.path(""), len(refs), len(expected))
 	}
 	return nil

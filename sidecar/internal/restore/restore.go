@@ -93,7 +93,8 @@ func Restore(ctx context.Context, source mirror.Source, options Options) (Result
 			result, err = restore(ctx, t, source, versions)
 		}
 		failure, ofWarm := errors.AsType[warmFailure](err)
-		if reuse = !ofWarm; ofWarm {
+		reuse = !ofWarm
+		if ofWarm {
 			options.Warm, warnings, versions = failure.rest, append(warnings, failure.warning), map[string]string{}
 			continue
 		}
@@ -101,7 +102,8 @@ func Restore(ctx context.Context, source mirror.Source, options Options) (Result
 			return result, err
 		}
 		var retry bool
-		if source, retry = options.Instead(ctx, err); !retry {
+		source, retry = options.Instead(ctx, err)
+		if !retry {
 			return Result{}, err
 		}
 	}

@@ -69,7 +69,8 @@ type head struct {
 }
 
 func (h *head) Write(p []byte) (int, error) {
-	if h.data = append(h.data, p...); len(h.data) >= h.size {
+	h.data = append(h.data, p...)
+	if len(h.data) >= h.size {
 		return 0, errEnough
 	}
 	return len(p), nil

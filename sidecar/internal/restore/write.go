@@ -214,7 +214,8 @@ func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *
 	if err := errors.Join(out.finish(), unix.Fstat(int(f.Fd()), &st)); err != nil {
 		return err
 	}
-	if *written = gitops.SeenOf(&st); st.Mode&0o7777 != e.Perm {
+	*written = gitops.SeenOf(&st)
+	if st.Mode&0o7777 != e.Perm {
 		err = f.Chmod(snapshot.FileMode(e.Perm))
 	}
 	if e.Mtime != nil {

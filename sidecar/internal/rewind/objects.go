@@ -33,7 +33,8 @@ func findLacking(ctx context.Context, g gitDir) (l lacking, err error) {
 	}
 	known := gitops.NewIDSet(had)
 	tips, gone, err := scratch.Partition(ctx, slices.DeleteFunc(tipsOf(target), known.Has))
-	if l.gone = gone; err != nil || len(tips) == 0 {
+	l.gone = gone
+	if err != nil || len(tips) == 0 {
 		return l, err
 	}
 	objects, _, err := scratch.Objects(ctx, gitops.Reach{Tips: tips, Sent: had})

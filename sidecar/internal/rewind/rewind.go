@@ -127,7 +127,8 @@ func (r *rewinding) prepareGit(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if gone = append(gone, l.gone...); len(l.packs) > 0 || g.from == nil {
+			gone = append(gone, l.gone...)
+			if len(l.packs) > 0 || g.from == nil {
 				r.lacking = append(r.lacking, l)
 			}
 		}
@@ -244,7 +245,8 @@ func (r *rewinding) finishGit(ctx context.Context, a *applier) error {
 		if err == nil && index != nil {
 			err = a.writeIndex(ctx, g, index)
 		}
-		if r.Git = r.Git || changed || index != nil; err != nil {
+		r.Git = r.Git || changed || index != nil
+		if err != nil {
 			return fmt.Errorf("rewind %q: %w", g.path, err)
 		}
 	}

@@ -97,7 +97,8 @@ func (r *rewinding) chooseTops(ctx context.Context, missing []string) (compared 
 	compared = slices.Clone(r.tops)
 	for _, g := range r.gitDirs {
 		if g.to.Rehomed {
-			if r.tops = append(r.tops, g.path); !g.shared {
+			r.tops = append(r.tops, g.path)
+			if !g.shared {
 				compared = append(compared, g.path)
 			}
 		}

@@ -89,7 +89,8 @@ func (s *side) close() {
 }
 
 func (s *side) reader(ctx context.Context, p *mirror.Part) (reader *gitops.Reader, err error) {
-	if reader = s.readers[p.Repo.Key]; reader == nil {
+	reader = s.readers[p.Repo.Key]
+	if reader == nil {
 		if reader, err = p.Repo.Scratch.Reader(ctx); err == nil {
 			s.readers[p.Repo.Key] = reader
 		}

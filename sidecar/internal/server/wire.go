@@ -51,7 +51,8 @@ func decode[Request any](r *http.Request) (Request, error) {
 	}
 	problem := strings.TrimPrefix(err.Error(), "json: ")
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if problem = "the body must be a JSON object"; mistyped.Field != "" {
+		problem = "the body must be a JSON object"
+		if mistyped.Field != "" {
 			problem = "the field \"" + mistyped.Field + "\" cannot be a JSON " + mistyped.Value
 		}
 	}

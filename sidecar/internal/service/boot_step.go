@@ -132,7 +132,8 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 	case claimed && outrun(ctx, e, release):
 		reply.Next = stepReplace
 	case claimed:
-		if reply.Replaced, err = e.Session.ReplacedRoots(ctx); len(reply.Replaced) > 0 {
+		reply.Replaced, err = e.Session.ReplacedRoots(ctx)
+		if len(reply.Replaced) > 0 {
 			reply.Next = stepRefill
 		}
 	}

@@ -53,7 +53,8 @@ func (c claim) knowing(ids ...string) claim {
 // head returns a line's head as this writer would write it.
 func (c claim) head(line *snapshot.Line) snapshot.Head {
 	head := line.Head
-	if head.Writer, head.Release = c.Writer, nil; c.Release != nil {
+	head.Writer, head.Release = c.Writer, nil
+	if c.Release != nil {
 		if _, listed := head.Find(c.Release.Snapshot); listed {
 			head.Release = c.Release
 		}
@@ -94,7 +95,8 @@ func (p *publisher) refreshOwn(ctx context.Context) error {
 	owns := p.claim.owns(&p.main.Head)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.fenced = !owns; p.fenced {
+	p.fenced = !owns
+	if p.fenced {
 		return api.Errorf(api.CodeFenced, "this VM does not own session %q: another has saved or restored it", p.options.Name).WithHint(adoptHint)
 	}
 	return nil

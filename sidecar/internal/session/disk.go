@@ -53,7 +53,8 @@ func (d *disk) Watch(ctx context.Context, source Source) error {
 		return explain(err)
 	}
 	// Only the index knows which caches have files to watch. A failure is for the first save to report.
-	if _, _ = d.Work(ctx); ctx.Err() != nil {
+	_, _ = d.Work(ctx)
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	ctx, d.stopSettling = context.WithCancel(context.WithoutCancel(ctx))

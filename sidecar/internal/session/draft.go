@@ -62,7 +62,8 @@ func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) 
 			Base: base, ID: id, Spares: spares, Carried: s.carrier.Carried,
 			Allowance: run.allowance, Patience: run.patience(), KeepChain: run.Last || run.uploadLimit > 0,
 		})
-		if _, run.looked = errors.AsType[capture.Waiting](err); err != nil {
+		_, run.looked = errors.AsType[capture.Waiting](err)
+		if err != nil {
 			return err
 		}
 		if run.closing || run.Final && !d.Pending { // a release waits for no compaction

@@ -173,7 +173,8 @@ func (c *catalog) turn(number int, waiting map[string][]snapshot.Label) (turn Tu
 	last := 0
 	for _, line := range c.lines {
 		head := line.Head.Relabelled(waiting, math.MaxInt) // a reader need not have the writer's settings
-		if last = max(last, head.LastNumber(snapshot.TurnStart)); number == 0 {
+		last = max(last, head.LastNumber(snapshot.TurnStart))
+		if number == 0 {
 			turn.Number = last
 		}
 		turn.Start = head.Labelled(snapshot.Label{Kind: snapshot.TurnStart, Number: turn.Number})

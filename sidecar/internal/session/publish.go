@@ -157,7 +157,8 @@ func (p *publisher) add(ctx context.Context, d *draft, listed bool) error {
 	}
 	after, head := intent, p.nextHead(d, intent)
 	if !line.Side() {
-		if after = intent.inheriting(&head, entry, d.Work); after.Release != nil && after.Release.Snapshot == m.ID {
+		after = intent.inheriting(&head, entry, d.Work)
+		if after.Release != nil && after.Release.Snapshot == m.ID {
 			entry.Heir = after.Release.Origin
 		}
 		head.Release, after.From = after.Release, ""
@@ -173,7 +174,8 @@ func (p *publisher) add(ctx context.Context, d *draft, listed bool) error {
 		return err
 	}
 	d.Warnings = append(d.Warnings, written()...)
-	if p.claim = after; after.Release != intent.Release {
+	p.claim = after
+	if after.Release != intent.Release {
 		_ = p.setClaim(after) // after a restart, the next save comes to the same conclusion
 	}
 	p.last = last{line: line, manifest: m, version: line.ManifestVersion(m.ID), checked: true}

@@ -321,7 +321,8 @@ func (r *restoration) takeOver(ctx context.Context, pins []pin) error {
 	for range races {
 		head := pinBook{Open: pins}.applied(r.options.Name, r.main.Head, false)
 		r.next.From, r.next.Known, head.Writer = head.Writer, []string{head.Newest()}, r.next.Writer
-		if r.refusal = r.main.Swap(ctx, head); r.refusal == nil {
+		r.refusal = r.main.Swap(ctx, head)
+		if r.refusal == nil {
 			r.next.From = ""
 		}
 		if !errors.Is(r.refusal, store.ErrConflict) {

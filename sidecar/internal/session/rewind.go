@@ -118,7 +118,8 @@ func (s *Session) spared(earlierTranscript string) func(path string) bool {
 		fixed = append(fixed, o.Home)
 	}
 	for _, transcript := range []string{s.transcriptNow(), earlierTranscript} {
-		if transcript = strings.TrimPrefix(transcript, "file://"); transcript != "" {
+		transcript = strings.TrimPrefix(transcript, "file://")
+		if transcript != "" {
 			if !filepath.IsAbs(transcript) {
 				transcript = filepath.Join(o.Workspace, transcript)
 			}

@@ -175,7 +175,8 @@ func (s *Session) awaitLoad(ctx context.Context, run *saving, stored outcome) (u
 	if err == nil || waiting.Err() == nil || ctx.Err() != nil {
 		return uploaded, err == nil, err
 	}
-	if run.closing = run.Last; run.closing {
+	run.closing = run.Last
+	if run.closing {
 		s.carrier.Stop()
 	}
 	return uploaded, run.closing, nil

@@ -72,7 +72,8 @@ func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verif
 			return api.Verified{}, err
 		}
 		verified, err := shelf.Verify(ctx, source)
-		if verified.Rehearsed = rehearse; err == nil && rehearse {
+		verified.Rehearsed = rehearse
+		if err == nil && rehearse {
 			err = restore.Rehearse(ctx, source, filepath.Join(shelf.Dir, "rehearsal"), o.places())
 		}
 		return verified, err

@@ -71,7 +71,8 @@ func makeDirs(dir string, mode fs.FileMode) error {
 func fill(ctx context.Context, file *os.File, body *io.SectionReader) error {
 	for left := body.Size(); left > 0; {
 		copied, err := io.CopyN(file, body, min(left, PartSize))
-		if left -= copied; err != nil {
+		left -= copied
+		if err != nil {
 			return fmt.Errorf("copy the last %d of %d bytes: %w", left, body.Size(), err)
 		}
 		if err := ctx.Err(); err != nil {

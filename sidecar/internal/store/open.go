@@ -82,7 +82,8 @@ func splitLocation(location string) (bucket, prefix string, err error) {
 	if err := s3utils.CheckValidBucketNameStrict(bucket); err != nil {
 		return "", "", fmt.Errorf("bucket %q: %w", bucket, err)
 	}
-	if prefix = strings.TrimRight(prefix, "/"); prefix == "" {
+	prefix = strings.TrimRight(prefix, "/")
+	if prefix == "" {
 		return bucket, "", nil
 	}
 	if !validKey(prefix) || strings.ContainsAny(prefix, "?#") {

@@ -48,7 +48,8 @@ func Probe(ctx context.Context, s Store, key string) (revives bool, err error) {
 	}
 
 	first, err := swap(strings.Repeat("0", 32))
-	if revives = err == nil; errors.Is(err, ErrConflict) {
+	revives = err == nil
+	if errors.Is(err, ErrConflict) {
 		first, err = swap("")
 	}
 	if err != nil {
@@ -141,16 +142,16 @@ func (g *guarded) probe(ctx context.Context, leftover string) (result probed, er
 		_ = g.Delete(ctx, leftover) // if it stays, gc takes it
 	}
 	result = probed{Server: g.server, Unfinished: g.prefix + rand.Text()}
-	g.remember(result)
+	g.keepResult(result)
 	if result.Revives, err = Probe(ctx, g.Store, result.Unfinished); err == nil {
 		result.Unfinished = ""
-		g.remember(result)
+		g.keepResult(result)
 	}
 	return result, err
 }
 
-// remember may fail, or be cut short: the next process then probes again.
-func (g *guarded) remember(result probed) {
+// keepResult may fail, or be cut short: the next process then probes again.
+func (g *guarded) keepResult(result probed) {
 	if data, err := json.Marshal(result); err == nil {
 		_ = os.WriteFile(g.memo, data, 0o600)
 	}

@@ -104,7 +104,8 @@ func (t *Tracker) applyMarks(ctx context.Context, m Mirror) (err error) {
 	}
 	marks := make([]layout.Mark, len(journaled))
 	for i, mark := range journaled {
-		if marks[i] = (layout.Mark{Path: mark.Path, Ask: tree.Touch}); mark.Tree {
+		marks[i] = (layout.Mark{Path: mark.Path, Ask: tree.Touch})
+		if mark.Tree {
 			marks[i].Ask |= tree.Deep
 		}
 	}

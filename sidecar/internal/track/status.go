@@ -24,7 +24,8 @@ func (t *Tracker) Acknowledge(p Position, open int) {
 	t.options.Journal.Ack(p.mark)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.met, t.open = max(t.met, p.expected), open; t.met == t.expected {
+	t.met, t.open = max(t.met, p.expected), open
+	if t.met == t.expected {
 		t.dropped = backlog{}
 	}
 }

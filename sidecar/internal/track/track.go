@@ -188,7 +188,8 @@ func (t *Tracker) record(path string, tree bool) bool {
 	if count, oldest := j.Dirty(); count >= mostMarks {
 		_, last := j.Since(math.MaxInt64)
 		j.Ack(last)
-		if t.dropped.paths = count; t.dropped.oldest.IsZero() {
+		t.dropped.paths = count
+		if t.dropped.oldest.IsZero() {
 			t.dropped.oldest = oldest
 		}
 		t.flooded, t.doubted, t.expected = true, "too many changes", t.expected+1

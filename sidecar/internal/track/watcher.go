@@ -57,7 +57,8 @@ func (w *watcher) reset() {
 	if w.notify != nil {
 		_ = w.notify.Close()
 	}
-	if w.notify = nil; w.closed {
+	w.notify = nil
+	if w.closed {
 		return
 	}
 	if notify, err := fsnotify.NewBufferedWatcher(4096); err == nil {

@@ -175,7 +175,8 @@ func (u *update[Class]) directory(s step[Class], st *unix.Stat_t) Entry[Class] {
 		dir = u.list(s, class, e.Ino)
 	default:
 		var patched bool
-		if dir, patched = u.patch(s, class); !patched {
+		dir, patched = u.patch(s, class)
+		if !patched {
 			s.deep = true
 			dir = u.list(s, class, e.Ino)
 		}

@@ -221,7 +221,8 @@ func ask(ctx context.Context, q Question, now Answer) Answer {
 	if err == nil {
 		held, err = q.Scratch.Held(ctx, now.Remote, worthFetching(q.Repository, now, advertised))
 	}
-	if now.Failure = err; err == nil {
+	now.Failure = err
+	if err == nil {
 		now.Advertised, now.Held = advertised, gitstate.Held{IDs: gitops.Distinct(held), Tags: advertised.Tags}
 	}
 	return now

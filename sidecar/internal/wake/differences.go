@@ -41,7 +41,8 @@ func addDifferences(known *brief.Wake, restored session.Restored) {
 	}
 	known.DroppedRefs, known.RecoveryPoint = restored.DroppedRefs, restored.RecoveryPoint
 	if path := transcriptFile(known.Transcript, restored); path != "" {
-		if known.TranscriptLost = !restored.Holds(path); !known.TranscriptLost && len(known.Moved) > 0 {
+		known.TranscriptLost = !restored.Holds(path)
+		if !known.TranscriptLost && len(known.Moved) > 0 {
 			known.Transcript = path
 		}
 	}

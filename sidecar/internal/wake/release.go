@@ -19,7 +19,8 @@ func (w *Waker) Released(event []byte) string {
 func parseRelease(data []byte, sessionName string) (api.Event, error) {
 	const hint = "pass the body of the hook's release event, or the output of `tuck sleep --json`, unchanged"
 	// An image may pass the file at every boot, with nothing in it at the first.
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff"))); len(data) == 0 {
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	if len(data) == 0 {
 		return api.Event{}, nil
 	}
 	var given struct {

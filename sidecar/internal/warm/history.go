@@ -42,7 +42,8 @@ func lackedLayers(ctx context.Context, layers []layer, s *gitops.Scratch) ([]lay
 
 // fetchHistory adds layers to a scratch repository, and returns their files. None is added until all have arrived.
 func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot, layers []layer, to *gitops.Scratch) (files []string, err error) {
-	if layers, err = lackedLayers(ctx, layers, to); len(layers) == 0 {
+	layers, err = lackedLayers(ctx, layers, to)
+	if len(layers) == 0 {
 		return nil, err
 	}
 	var size, stored int64
@@ -68,7 +69,8 @@ func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot,
 	}
 	for i, l := range layers {
 		adopted, err := to.AdoptPacks(dir(i), l.Tip)
-		if files = append(files, adopted...); err != nil {
+		files = append(files, adopted...)
+		if err != nil {
 			return files, err
 		}
 	}
@@ -110,7 +112,8 @@ func compact(layers []layer) []layer {
 		after += l.Bytes
 	}
 	for i, l := range layers[:mostLayers/2] {
-		if after -= l.Bytes; l.Bytes <= after {
+		after -= l.Bytes
+		if l.Bytes <= after {
 			return layers[:i]
 		}
 	}

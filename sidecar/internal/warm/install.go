@@ -58,7 +58,8 @@ func (w *Wake) showProgress(ctx context.Context) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if step.Done = w.done; step.Done < step.Total {
+	step.Done = w.done
+	if step.Done < step.Total {
 		w.advance = progress.Step(ctx, step)
 	}
 }

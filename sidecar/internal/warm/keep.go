@@ -74,7 +74,8 @@ func (k *Keeper) Keep(ctx context.Context, m Machine, now Moment) (kept Kept, er
 			continue
 		}
 		c := m.describe(f, a)
-		if c.Writer = writer; c.Changed.Before(now.AsOf) {
+		c.Writer = writer
+		if c.Changed.Before(now.AsOf) {
 			c.Snapshot = now.Snapshot
 		}
 		next.Caches = append(next.Caches, c)

@@ -50,7 +50,8 @@ func (w *Wake) addOffers(depot archive.Depot, x index, own bool) {
 		case misfit != nil:
 			misfits[rel] = misfit
 		default:
-			if w.offers[rel] = append(w.offers[rel], o); own {
+			w.offers[rel] = append(w.offers[rel], o)
+			if own {
 				w.unpack(o)
 			}
 		}

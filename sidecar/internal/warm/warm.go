@@ -92,7 +92,8 @@ func (m Machine) withheld() func(rel string) bool {
 // isCache reports whether the rules would take the directory dir for a cache if it stood at rel.
 func (m Machine) isCache(rel, dir string) (rebuild string, ok bool) {
 	rules, e := m.Rules.In(m.Workspace), evidence{inside: dir, beside: m.path(path.Dir(rel))}
-	if rebuild, ok = rules.Cache(exclude.Place{Path: rel}, e); !ok && m.Workspace == m.Home {
+	rebuild, ok = rules.Cache(exclude.Place{Path: rel}, e)
+	if !ok && m.Workspace == m.Home {
 		return rules.Cache(exclude.Place{Path: rel, InHome: true}, e)
 	}
 	return rebuild, ok

@@ -41,7 +41,8 @@ func (f *Finder) examine(pid int, p process) (process, []holding) {
 	if ran := runTime(pid); ran == 0 || ran != p.ran {
 		p = process{ran: ran}
 		var maps []byte
-		if p.dir, maps = f.liveThread(pid); len(maps) == 0 {
+		p.dir, maps = f.liveThread(pid)
+		if len(maps) == 0 {
 			return p, nil
 		}
 		held = sharedMappings(maps)

@@ -66,7 +66,8 @@ func (t *tree) add(records []byte) error {
 		if err != nil {
 			return err
 		}
-		if records = rest; t.weight.Add(weigh(r.path, int64(len(r.data)))) > t.size || r.offset < 0 || r.offset > t.size {
+		records = rest
+		if t.weight.Add(weigh(r.path, int64(len(r.data)))) > t.size || r.offset < 0 || r.offset > t.size {
 			return errors.New("it holds more than it declares")
 		}
 		dir := path.Dir(r.path)
@@ -153,7 +154,8 @@ func (t *tree) holdBack(r record) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.heldBytes += recordSize + len(r.path) + len(r.data); t.heldBytes > mostHeldBack {
+	t.heldBytes += recordSize + len(r.path) + len(r.data)
+	if t.heldBytes > mostHeldBack {
 		return errors.New("it holds too many directories and links")
 	}
 	r.data = slices.Clone(r.data)
