@@ -72,7 +72,7 @@ func TestThreeWorkspacesOnOneVM(t *testing.T) {
 	release := f.awaitEvent(api.EventRelease)
 	manual, err := os.ReadFile("../docs/workspaces.md")
 	must(t, err)
-	removal := regexp.MustCompile("(?s)```sh\n(systemctl disable.*?)```").FindSubmatch(manual)[1]
+	removal := regexp.MustCompile("(?s)```sh\n(TUCK_SOCKET=.*?)```").FindSubmatch(manual)[1]
 	v.asRoot(`NAME=a; ` + string(removal) + `rm -r /srv/a/work; not test -e /run/tuck/a/tuck.sock`)
 	v.inWorkspace("c", users["c"], `put more; save; not grep -E '"state": ?"released"' <<<"$(tuck status --json)"`)
 
