@@ -3,7 +3,6 @@ package session
 import (
 	"context"
 	"os"
-	"runtime/debug"
 	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -44,8 +43,7 @@ func (d *disk) Watch(ctx context.Context, source Source) error {
 	if err := d.tracker.Start(source); err != nil {
 		return explain(err)
 	}
-	// What is built now stays for hours. Frequent collections pack it tightly, where gaps could never be given back.
-	defer debug.SetGCPercent(debug.SetGCPercent(15))
+	defer packHeap()()
 	catchUp := func(ctx context.Context) error {
 		return d.atDisk(ctx, func() error { return d.tracker.CatchUp(ctx, d.capturer) })
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -48,10 +46,7 @@ type stateDir struct {
 
 // openStateDir returns a directory that must be closed, even with an error. The notice is of a damaged journal.
 func openStateDir(dir string) (d *stateDir, notice string, err error) {
-	d = &stateDir{dir: dir, trim: time.AfterFunc(trimAfter, func() {
-		runtime.GC() // what is in a sync.Pool outlasts one collection
-		debug.FreeOSMemory()
-	})}
+	d = &stateDir{dir: dir, trim: time.AfterFunc(trimAfter, trimHeap)}
 	if err := d.take(); err != nil {
 		return d, "", err
 	}
