@@ -212,7 +212,7 @@ func (t *target) diskSize() int64 {
 	if unix.Statfs(t.Workspace, &disk) != nil || disk.Blocks == 0 {
 		return math.MaxInt64
 	}
-	return int64(min(disk.Blocks, math.MaxInt64/uint64(disk.Bsize))) * int64(disk.Bsize)
+	return int64(min(disk.Blocks, math.MaxInt64/uint64(disk.Bsize))) * int64(disk.Bsize) //nolint:unconvert // it is narrower on some processors
 }
 
 func (t *target) tooLarge() error {

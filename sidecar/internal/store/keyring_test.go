@@ -85,9 +85,9 @@ func TestKeysAreRenewedBeforeTheyExpire(t *testing.T) {
 			}
 			return awskeys.Keys{AccessKeyID: strconv.FormatInt(issued.Add(1), 10), Expiration: time.Now().Add(100 * time.Minute)}, nil
 		})
-		after := func(minutes time.Duration, want string) {
+		after := func(minutes int, want string) {
 			t.Helper()
-			time.Sleep(minutes * time.Minute)
+			time.Sleep(time.Duration(minutes) * time.Minute)
 			keys, err := ring.Retrieve()
 			if want == "" && !errors.Is(err, errNoKeys) || want != "" && (err != nil || keys.AccessKeyID != want) {
 				t.Fatalf("got %q, %v; want %q", keys.AccessKeyID, err, want)
