@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
 )
 
@@ -107,8 +108,8 @@ func compareIndexEntries(a, b IndexEntry) int {
 
 // Search returns the position of the first entry whose path is not before path.
 func (x *Index) Search(path string) int {
-	i, _ := slices.BinarySearchFunc(x.Entries, path, func(e IndexEntry, path string) int { return strings.Compare(e.Path, path) })
-	return i
+	// It reads only the paths, so other goroutines may be setting the statuses.
+	return sort.Search(len(x.Entries), func(i int) bool { return x.Entries[i].Path >= path })
 }
 
 // Find returns path's first entry, or nil.

@@ -214,6 +214,9 @@ func (f *follower) readFrame(at position) (next position, valid bool, err error)
 		f.sum(f.sum([8]byte(at.before[16:]), f.frame[:8]), f.frame[frameHeaderSize:]) == [8]byte(f.frame[16:]), nil
 }
 
+// sum has to keep up with the writer, which it cannot if the race detector checks each word.
+//
+//go:norace
 func (f *follower) sum(previous [8]byte, data []byte) (sum [8]byte) {
 	a, b := binary.BigEndian.Uint32(previous[:]), binary.BigEndian.Uint32(previous[4:])
 	for bigEndian := f.header[3]&1 == 1; len(data) >= 8; data = data[8:] {
