@@ -21,7 +21,9 @@ func (s *Scratch) List(ctx context.Context, id ID) (*Listing, error) {
 	if id == "" {
 		return &Listing{}, nil
 	}
-	out, err := s.git("ls-tree", "-r", "-t", "-z", id.String()).output(ctx)
+	c := s.git("ls-tree", "-r", "-t", "-z", id.String())
+	c.settings = walking
+	out, err := c.output(ctx)
 	if err != nil {
 		return nil, err
 	}
