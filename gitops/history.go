@@ -156,27 +156,27 @@ func (s *Scratch) Weigh(ctx context.Context, r Reach) (int64, error) {
 
 // DiskSizes returns the space that each object takes here, or -1 for one that is missing.
 func (s *Scratch) DiskSizes(ctx context.Context, objects []Named) ([]int64, error) {
-	sizes := make([]int64, len(objects))
-	var names []string
-	var asked []int
-	for i, object := range objects {
-		if len(names) == 0 { // once Git has to be asked, it is quicker to ask it about all
-			if size, found := s.looseSize(object.ID); found {
-				sizes[i] = size
-				continue
-			}
+	sizes := make([]int64, 0, len(objects))
+	for _, object := range objects {
+		size, found := s.looseSize(object.ID)
+		if !found { // once Git has to be asked, it is quicker to ask it about all the rest
+			break
 		}
-		names, asked = append(names, object.ID.String()), append(asked, i)
+		sizes = append(sizes, size)
+	}
+	var names []string
+	for _, object := range objects[len(sizes):] {
+		names = append(names, object.ID.String())
 	}
 	infos, err := s.inspect(ctx, names, "objectsize:disk")
 	if err != nil {
 		return nil, err
 	}
-	for k, info := range infos {
-		sizes[asked[k]] = info.Size
+	for _, info := range infos {
 		if info.ID == "" {
-			sizes[asked[k]] = -1
+			info.Size = -1
 		}
+		sizes = append(sizes, info.Size)
 	}
 	return sizes, nil
 }

@@ -104,7 +104,7 @@ func (r *Rules) Credential(p Place) bool {
 func (r *Rules) GitConfig(p Place) bool {
 	name := base(p.Path)
 	return name == "gitconfig" || strings.HasSuffix(name, ".gitconfig") || strings.HasPrefix(name, ".gitconfig") ||
-		strings.HasSuffix("/"+p.Path, "/git/config") || r.moved(p, gitConfigs)
+		p.Path == "git/config" || strings.HasSuffix(p.Path, "/git/config") || r.moved(p, gitConfigs)
 }
 
 // agentLogin reports whether path is, or lies beneath, one of agentLogins.

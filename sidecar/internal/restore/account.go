@@ -47,10 +47,9 @@ func (l *layout) incomplete(ctx context.Context, t *target) (names []api.Path) {
 
 // rationedDirs returns, sorted, the directories beneath top that lack something that was wanted, at any depth.
 func rationedDirs(top *mirror.Entry) []string {
-	unwanted := []api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}
 	dirs := map[string]bool{}
 	top.Walk("", func(rel string, e *mirror.Entry) {
-		if slices.ContainsFunc(e.Omitted, func(o snapshot.Omission) bool { return !slices.Contains(unwanted, o.Reason) }) {
+		if slices.ContainsFunc(e.Omitted, func(o snapshot.Omission) bool { return !snapshot.ByRule(o.Reason) }) {
 			for dir := rel; dir != "." && !dirs[dir]; dir = filepath.Dir(dir) {
 				dirs[dir] = true
 			}

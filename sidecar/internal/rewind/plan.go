@@ -203,7 +203,7 @@ func (p *planner) omitted(at *pair, from, to api.Reason) (stays bool) {
 	if main := database.Of(at.path); main != "" && isDatabase(main) { // it shares its database's fate
 		return at.from == nil && at.to == nil
 	}
-	surprise := from == "" && !byRule(to) || to == "" && (!byRule(from) || at.to != nil && !at.to.isDir())
+	surprise := from == "" && !snapshot.ByRule(to) || to == "" && (!snapshot.ByRule(from) || at.to != nil && !at.to.isDir())
 	if surprise && p.isChosen(at.path) {
 		p.kept = append(p.kept, at.path)
 	}

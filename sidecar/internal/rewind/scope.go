@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // compare makes the plan.
@@ -120,11 +120,6 @@ func (r *rewinding) holdsOnlyOmitted(ctx context.Context, path string, dir *node
 		return false
 	}
 	return !slices.ContainsFunc(entries, func(e os.DirEntry) bool {
-		return !byRule(saved.omitted[e.Name()]) && !r.holdsOnlyOmitted(ctx, path+"/"+e.Name(), saved.nodes[e.Name()])
+		return !snapshot.ByRule(saved.omitted[e.Name()]) && !r.holdsOnlyOmitted(ctx, path+"/"+e.Name(), saved.nodes[e.Name()])
 	})
-}
-
-// byRule reports whether a reason is one for which a path is never saved.
-func byRule(reason api.Reason) bool {
-	return slices.Contains([]api.Reason{api.ReasonCache, api.ReasonCredential, api.ReasonExcluded, api.ReasonSpecial}, reason)
 }

@@ -185,12 +185,7 @@ func (f *filler) forget(ctx context.Context, pins []pin) error {
 			f.result.Forgotten = append(f.result.Forgotten, gap.Path)
 		}
 	}
-	return explain(persist(ctx, func() error {
-		release, err := f.lockStore(ctx)
-		if err != nil {
-			return err
-		}
-		defer release()
+	return explain(f.persistAtStore(ctx, func() (err error) {
 		if len(pins) > 0 {
 			if err = f.refreshOwn(ctx); err == nil && f.main.Head.Newest() != "" {
 				err = f.main.Swap(ctx, pinBook{Closed: pins}.applied(f.options.Name, f.claim.head(f.main), true))

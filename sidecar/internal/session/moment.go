@@ -30,18 +30,17 @@ func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(cont
 		_, _ = atStore(brief, s, func() (none struct{}, err error) { return none, s.chooseLine(brief, false) })
 		cancel()
 	}
-	first, err := s.draftMoment(ctx, &saving{SaveOptions: o, allowance: momentAllowance, lasting: true})
+	d, err := s.draftMoment(ctx, &saving{SaveOptions: o, allowance: momentAllowance, lasting: true})
 	if err != nil {
 		return nil, explain(err)
 	}
-	drafts := []*draft{first}
-	if first.Pending && first.PendingBytes() <= largestMoment {
+	if d.Pending && d.PendingBytes() <= largestMoment {
 		// Without it, as on a full disk, the interim one keeps the labels.
 		if full, err := s.draftMoment(ctx, &saving{SaveOptions: o, allowance: capture.Unlimited, lasting: true, uploadLimit: momentUpload}); err == nil {
-			drafts = append(drafts, full)
+			d = full
 		}
 	}
-	return func(ctx context.Context) (Saved, error) { return s.publishMoment(ctx, o, drafts) }, nil
+	return func(ctx context.Context) (Saved, error) { return s.publishMoment(ctx, o, d) }, nil
 }
 
 func (s *Session) draftMoment(ctx context.Context, run *saving) (d *draft, err error) {
@@ -53,18 +52,10 @@ func (s *Session) draftMoment(ctx context.Context, run *saving) (d *draft, err e
 	return d, err
 }
 
-// publishMoment stores a moment's drafts. If the last of them is given up, or is an interim one, an ordinary save follows,
+// publishMoment stores a moment's drafts, up to its last. If that is given up, or is an interim one, an ordinary save follows,
 // which gets the labels as long as the disk has not changed.
-func (s *Session) publishMoment(ctx context.Context, o SaveOptions, drafts []*draft) (Saved, error) {
-	d := drafts[len(drafts)-1]
-	err := persist(ctx, func() error {
-		release, err := s.lockStore(ctx)
-		if err != nil {
-			return err
-		}
-		defer release()
-		return s.publishThrough(ctx, d)
-	})
+func (s *Session) publishMoment(ctx context.Context, o SaveOptions, d *draft) (Saved, error) {
+	err := s.persistAtStore(ctx, func() error { return s.publishThrough(ctx, d) })
 	switch {
 	case errors.Is(err, errDropped), err == nil && d.Pending:
 		return s.save(ctx, &saving{SaveOptions: o, labelAt: &d.position})

@@ -100,6 +100,18 @@ func atStore[Result any](ctx context.Context, s interface {
 	return result, explain(err)
 }
 
+// persistAtStore is [persist] with the store lock held for each attempt.
+func (p *publisher) persistAtStore(ctx context.Context, attempt func() error) error {
+	return persist(ctx, func() error {
+		release, err := p.lockStore(ctx)
+		if err != nil {
+			return err
+		}
+		defer release()
+		return attempt()
+	})
+}
+
 // SetTranscript says where the chat is, for later snapshots to record.
 func (p *publisher) SetTranscript(location string) {
 	p.mu.Lock()

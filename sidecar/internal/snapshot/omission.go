@@ -14,6 +14,11 @@ type Omission struct {
 	Reason api.Reason `json:"reason"`
 }
 
+// ByRule reports whether a reason is one for which a path is never saved.
+func ByRule(reason api.Reason) bool {
+	return reason == api.ReasonCache || reason == api.ReasonCredential || reason == api.ReasonExcluded || reason == api.ReasonSpecial
+}
+
 // EncodeOmissions returns a line of JSON for each omission.
 func EncodeOmissions(omissions []Omission) []byte {
 	var data bytes.Buffer
