@@ -146,6 +146,21 @@ func TestSwapRecognisesItsOwnWrite(t *testing.T) {
 	}
 }
 
+func TestSwapThatGetsNoAnswerIsAConflictOnlyIfTheObjectHasChanged(t *testing.T) {
+	r := newRig(t, time.Second)
+	stale := put(t, r, "s/head", []byte("first"))
+	current := put(t, r, "s/head", []byte("second"))
+	r.strike(s3test.Put, 0, s3test.CutRequest)
+	for _, test := range []struct {
+		key, old string
+		conflict bool
+	}{{"s/head", "", true}, {"s/head", stale, true}, {"s/gone", stale, true}, {"s/head", current, false}, {"s/gone", "", false}} {
+		if _, err := r.Swap(t.Context(), test.key, noise(1000), test.old); err == nil || errors.Is(err, ErrConflict) != test.conflict {
+			t.Errorf("%+v: got %v", test, err)
+		}
+	}
+}
+
 func TestSwapThatCannotReadBackClaimsNeitherOutcome(t *testing.T) {
 	r := newRig(t, 0)
 	r.strike(s3test.Put, 1, s3test.LoseReply)

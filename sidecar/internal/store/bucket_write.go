@@ -121,12 +121,16 @@ func (b *bucket) swapAs(ctx context.Context, key string, data []byte, old string
 		defer cancel()
 	}
 	now, readErr := b.readBack(ctx, key, data)
+	known := readErr == nil || codeOf(readErr) == minio.NoSuchKey
 	switch {
 	case now.same:
 		return now.version, nil
+	case codeOf(err) == "" && known && now.version != old:
+		// A server that refuses a large write may hang up before its answer can be read.
+		return "", ErrConflict
 	case !refused:
 		return "", err
-	case readErr != nil && codeOf(readErr) != minio.NoSuchKey:
+	case !known:
 		return "", fmt.Errorf("find out whose write came first: %w", readErr)
 	case old != "" && now.version == old:
 		return "", errMatchRefused
