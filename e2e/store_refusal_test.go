@@ -16,6 +16,11 @@ func TestAServerWithoutConditionsIsRefusedBeforeAnySave(t *testing.T) {
 	for _, fault := range []s3test.Fault{s3test.DropConditions, s3test.Refuse(http.StatusNotImplemented, "NotImplemented")} {
 		s3.strike(fault, "", s3test.Put)
 		requireMentions(t, m.fails(api.CodeStoreUnsupported, "save").Message, "conditional writes")
+		if done := m.tuck("run", "--service", "--", "touch", m.path("started")); pathExists(m.path("started")) {
+			t.Errorf("the command was started: %+v", done)
+		} else {
+			requireMentions(t, done.stderr, "conditional writes")
+		}
 		if left := s3.Objects(); len(left) > 0 {
 			t.Errorf("left %v", left)
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/config"
 	"github.com/tuck/tuck/sidecar/internal/engine"
 	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
@@ -136,6 +137,9 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 		if len(reply.Replaced) > 0 {
 			reply.Next = stepRefill
 		}
+	}
+	if err == nil && reply.Next == "" { // no agent must start on work that could never be saved
+		err = store.Supported(ctx, e.Session.Options().Store)
 	}
 	return reply, err
 }

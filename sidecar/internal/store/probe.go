@@ -82,6 +82,19 @@ func Guard(s Store, session, memo string) Store {
 	}
 }
 
+// Supported makes now the probe that [Guard] would make before the first write. It fails only if the server turns out
+// not to honour conditions: any other failure may pass, and the write will meet it.
+func Supported(ctx context.Context, s Store) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	if g, ok := s.(*guarded); ok {
+		if err := g.check(ctx); api.CodeOf(err) == api.CodeStoreUnsupported {
+			return err
+		}
+	}
+	return nil
+}
+
 // Revives says whether a swap that has succeeded may have been from an object that was already deleted.
 func Revives(s Store) bool {
 	g, ok := s.(*guarded)
