@@ -121,6 +121,31 @@ func TestAReplacedRootIsRefilledBeforeASave(t *testing.T) {
 	}
 }
 
+func TestAnotherHomeIsRefilledWithoutTheService(t *testing.T) {
+	t.Parallel()
+	inModes(t, func(t *testing.T, mode watchMode) {
+		m := newMachine(t)
+		m.sh(ordinaryWork + `save; sleep 0.05; put notes/today later`)
+		want := m.describe()
+		m.sh(`rm -rf ~; mkdir ~`)
+		sidecar := m.start(mode)
+		told := strings.Join(m.save().Warnings, "\n")
+		if sidecar != nil {
+			told += sidecar.log()
+		}
+		requireMentions(t, told, "filled again")
+		requireSame(t, "the machine after the save", want, m.describe())
+		m.requireRestores(want)
+	}, noSidecar, withNotify)
+}
+
+func TestASaveLeavesAnEmptiedHomeEmpty(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.sh(ordinaryWork + `save; sleep 0.05; find ~ -mindepth 1 -delete; save; test -z "$(ls -A ~)"`)
+	m.roundTrip()
+}
+
 func TestARootThatSurvivedIsLeftAsItIs(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]string{

@@ -41,7 +41,7 @@ func (l *Local) Fill(ctx context.Context, request api.FillRequest) (api.Filled, 
 	if !l.onItsOwn(err) {
 		return filled, err
 	}
-	e, err := l.openInsteadOf(err)
+	e, err := l.openInsteadOf(ctx, err)
 	if err != nil {
 		return api.Filled{}, err
 	}

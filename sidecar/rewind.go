@@ -25,7 +25,7 @@ func (l *Local) Rewind(ctx context.Context, request api.RewindRequest) (api.Rewo
 		return rewound, err
 	}
 
-	e, err := l.openInsteadOf(err)
+	e, err := l.openInsteadOf(ctx, err)
 	if err != nil {
 		return api.Rewound{}, err
 	}

@@ -23,7 +23,7 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 		return saved, err
 	}
 
-	e, err := l.openInsteadOf(err)
+	e, err := l.openInsteadOf(ctx, err)
 	if err != nil {
 		return api.Saved{}, err
 	}
@@ -64,7 +64,7 @@ func (l *Local) Sleep(ctx context.Context, request api.SleepRequest) (api.Decide
 		return decided, err
 	}
 
-	e, err := l.openWorkspace()
+	e, err := l.openWorkspace(ctx)
 	if err != nil {
 		return api.Decided{}, err
 	}
@@ -93,23 +93,31 @@ func (l *Local) onItsOwn(answer error) bool {
 }
 
 // openInsteadOf is openWorkspace after the socket's answer has shown that no sidecar will do the work.
-func (l *Local) openInsteadOf(answer error) (*engine.Engine, error) {
-	e, err := l.openWorkspace()
+func (l *Local) openInsteadOf(ctx context.Context, answer error) (*engine.Engine, error) {
+	e, err := l.openWorkspace(ctx)
 	if api.CodeOf(err) == api.CodeStateLocked && api.CodeOf(answer) == api.CodeOtherWorkspace {
 		return nil, api.Errorf(api.CodeStateLocked, "%w; %w", err, answer).WithHint(api.ErrorOf(answer).Hint)
 	}
 	return e, err
 }
 
-// openWorkspace opens the session of a workspace that must exist.
-func (l *Local) openWorkspace() (*engine.Engine, error) {
+// openWorkspace opens the session of a workspace that must exist, ready to be saved.
+func (l *Local) openWorkspace(ctx context.Context) (*engine.Engine, error) {
 	if err := l.settings.MendOverlay(); err != nil {
 		return nil, err
 	}
 	if err := access.NeedWorkspace(l.config()); err != nil {
 		return nil, err
 	}
-	return engine.Open(l.config(), access.Needs{Hook: true}, engine.Options{})
+	e, err := engine.Open(l.config(), access.Needs{Hook: true}, engine.Options{})
+	if err != nil {
+		return nil, err
+	}
+	if err := e.Session.RefillSwapped(ctx); err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
 }
 
 // relayProgress passes on the sidecar's progress, if anyone is looking, until stop is called.

@@ -176,7 +176,6 @@ func refill(ctx context.Context, cfg *config.Config, replaced []string) (woken a
 	}
 	if others := slices.DeleteFunc(replaced, func(root string) bool { return root == cfg.Workspace }); len(others) > 0 {
 		woken.Warnings, err = e.Session.Refill(ctx, others)
-		woken.Warnings = append(woken.Warnings, fmt.Sprintf("%q had been replaced, and was filled again from the newest snapshot", others))
 		return woken, err
 	}
 	return api.Woken{}, nil

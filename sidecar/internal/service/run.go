@@ -113,8 +113,11 @@ func (r *runner) run(ctx context.Context) error {
 	defer e.Close()
 	defer listener.Close()
 
+	// Neither is cut short by a signal: the last save needs them anyway.
+	if err := e.Session.RefillSwapped(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
 	r.systemd.say("scanning the workspace")
-	// Not cut short by a signal: the last save needs this sweep anyway.
 	if err := e.Session.Watch(r.progress.follow(context.WithoutCancel(ctx)), tracking.source()); err != nil {
 		return err
 	}

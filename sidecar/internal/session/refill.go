@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -38,7 +39,7 @@ func (s *Session) ReplacedRoots(ctx context.Context) ([]string, error) {
 		source, err := s.source(ctx, "")
 		if code := api.CodeOf(err); code == api.CodeFenced || code == api.CodeUnknownSession {
 			return nil, nil // the session has moved on, and a restore would take it back
-		} else if err != nil && slices.ContainsFunc(roots, func(root snapshot.Root) bool { return signs[string(root.Path)] == wiped }) {
+		} else if err != nil && slices.ContainsFunc(roots, func(root snapshot.Root) bool { return signs[string(root.Path)] >= wiped }) {
 			return nil, err
 		} else if err != nil {
 			return nil, nil //nolint:nilerr // a mere doubt does not keep the service from starting
@@ -47,7 +48,7 @@ func (s *Session) ReplacedRoots(ctx context.Context) ([]string, error) {
 			dir := s.options.places().Of(root)
 			verdict, configured := signs[dir]
 			held, resumed := heldIn(source.Manifest, i, begun)
-			gone := verdict == wiped || verdict == unknown && (restore.Vacant(dir) || i > 0 && bornAfter(dir, source.Time))
+			gone := verdict >= wiped || verdict == unknown && (restore.Vacant(dir) || i > 0 && bornAfter(dir, source.Time))
 			if configured && (resumed || held && gone) {
 				replaced = append(replaced, dir)
 			}
@@ -74,23 +75,27 @@ type sign int
 const (
 	unknown sign = iota
 	survived
+	// wiped means that the saved files are gone, which someone may have meant.
 	wiped
+	// swapped means that the directory that held them is gone too, which no deleting of files does.
+	swapped
 )
 
 // signOf holds a root against the journal. A file or two may have been deleted on purpose, so it takes more than that.
 func (o Options) signOf(root snapshot.Root, files map[string]journal.File) sign {
 	var known, lost, original, sameTime, transcripts, lostTranscripts int
+	var lastSeen int64
 	roots, rules := o.roots(), o.locateRules().In(string(root.Path))
 	for path, file := range files {
 		rel, inside := strings.CutPrefix(path, string(root.Path)+"/")
 		if !inside || slices.ContainsFunc(roots, func(r snapshot.Root) bool { return len(r.Path) > len(root.Path) && tree.Within(path, string(r.Path)) }) {
 			continue
 		}
-		known++
+		known, lastSeen = known+1, max(lastSeen, file.Ctime)
 		now, there := statusOf(path)
 		switch {
 		case rolledBack(path, file):
-			return wiped
+			return swapped
 		case !there || now.mtime < file.Mtime && now.ctime != file.Ctime:
 			lost++
 		case now.born != 0 && now.born <= max(file.Ctime, file.Mtime), now.born == 0 && now.inode == file.Inode:
@@ -111,6 +116,9 @@ func (o Options) signOf(root snapshot.Root, files map[string]journal.File) sign 
 	case len(files) == 0:
 		return unknown
 	case lost > 0 && original == 0, root.Kind != snapshot.Workspace && transcripts > 0 && lostTranscripts == transcripts:
+		if dir, there := statusOf(string(root.Path)); !there || dir.born > lastSeen {
+			return swapped
+		}
 		return wiped
 	}
 	return survived
@@ -148,6 +156,38 @@ func bornAfter(dir string, t time.Time) bool {
 	return now.born > t.UnixNano()
 }
 
+// RefillSwapped is for any process that may save without a boot before it. It refills home and the extra roots where
+// they are other directories than were saved, and tells the next save so. Only the store's failure is an error, since
+// nothing else may keep the workspace from being saved.
+func (s *Session) RefillSwapped(ctx context.Context) error {
+	files, _ := s.journal.Files() // without it, nothing is sure
+	cutOff := len(restore.Begun(s.path(refillStage))) > 0
+	var suspects []string
+	for _, root := range s.options.roots()[1:] {
+		if cutOff || s.options.signOf(root, files) == swapped {
+			suspects = append(suspects, string(root.Path))
+		}
+	}
+	if len(suspects) == 0 {
+		return nil
+	}
+	dirs, err := s.ReplacedRoots(ctx)
+	var warnings []string
+	if dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !slices.Contains(suspects, dir) }); len(dirs) > 0 {
+		warnings, err = s.Refill(ctx, dirs)
+	}
+	if fromStore(err) || ctx.Err() != nil {
+		return err
+	}
+	if err != nil {
+		warnings = []string{fmt.Sprintf("%q had been replaced and could not be filled again, so only earlier snapshots have its files: %v", suspects, err)}
+	}
+	for _, warning := range warnings {
+		s.notify(warning)
+	}
+	return nil
+}
+
 // Refill restores some roots other than the workspace from the newest snapshot, and leaves the rest as they are.
 func (s *Session) Refill(ctx context.Context, dirs []string) (warnings []string, err error) {
 	return atStore(ctx, s, func() ([]string, error) {
@@ -155,7 +195,11 @@ func (s *Session) Refill(ctx context.Context, dirs []string) (warnings []string,
 		if err != nil {
 			return nil, err
 		}
-		return s.refill(ctx, source, dirs)
+		warnings, err := s.refill(ctx, source, dirs)
+		if err != nil {
+			return nil, err
+		}
+		return append(warnings, fmt.Sprintf("%q had been replaced, and was filled again from the newest snapshot", dirs)), nil
 	})
 }
 
