@@ -84,6 +84,12 @@ func TestWhatIsMissingIsFilledInLater(t *testing.T) {
 
 		m.sh(`mv "$ROOT/lib.away" "$ROOT/lib"`)
 		m.fillsAllBut("deps/dep")
+		for _, flag := range []string{"--once", "--once=false"} {
+			_, since, _ := strings.Cut(verb[api.Briefing](m, 0, "prompt", flag).Prompt, "are back")
+			if !strings.Contains(since, "vendor/lib") || strings.Contains(since, "deps/dep") {
+				t.Errorf("with %s, the agent hears that this is back: %q", flag, since)
+			}
+		}
 		if m.churn(); !m.retains(id) {
 			t.Fatal("the only copy of some work was pruned")
 		}
@@ -205,6 +211,7 @@ func TestLostBranchesAndRemotesCostAWarning(t *testing.T) {
 	m.sh(`git -C "$ORIGIN" branch -qD gone; expunge; rm -rf second`)
 	woken := m.wakesWithout("")
 	requireMentions(t, strings.Join(woken.Warnings, "\n"), "dropped")
+	requireMentions(t, woken.Prompt, "` in `\".\"`")
 	requireMentions(t, woken.Prompt, "refs/remotes/origin/gone", "refs/remotes/second/main", "with the differences")
 	m.sh(`test -f notes; git fsck; git gc -q; git rev-parse -q --verify origin/stays; not git rev-parse -q --verify origin/gone`)
 }

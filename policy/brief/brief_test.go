@@ -62,7 +62,7 @@ func TestEachDifferenceIsNamed(t *testing.T) {
 		"are back":                  {func(w *Wake) { w.Filled = []string{"it"} }, true},
 		"`\"key\"` in `\"file\"`":   {func(w *Wake) { w.Secrets = []Setting{{"file", "key"}} }, true},
 		"incomplete":                {func(w *Wake) { w.Incomplete = []string{"it"} }, true},
-		"refs were dropped":         {func(w *Wake) { w.DroppedRefs = []string{"it"} }, true},
+		"refs were dropped":         {func(w *Wake) { w.DroppedRefs = []Ref{{"it", "refs/stash"}} }, true},
 		"had not been uploaded yet": {func(w *Wake) { w.Point.LeftOut = pending }, true},
 		"caches were not saved":     {func(w *Wake) { w.Caches = []Cache{{Path: "it"}} }, true},
 		"`\"/a\"` is now at":        {func(w *Wake) { w.Moved = []Change{{"/a", "/b"}} }, false},
@@ -120,7 +120,7 @@ func TestTextsFitWhateverTheNames(t *testing.T) {
 			Caches: slices.Repeat([]Cache{{name, name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
 			Remote:         Remote{Known: true, Branch: name, Was: name},
 			TranscriptLost: true, Moved: slices.Repeat([]Change{{name, name}}, 100), User: Change{name, name}, Missing: slices.Repeat([]Gap{{name, name}}, 100),
-			Filled: names, Incomplete: names, DroppedRefs: names, Secrets: slices.Repeat([]Setting{{name, name}}, 100),
+			Filled: names, Incomplete: names, DroppedRefs: slices.Repeat([]Ref{{name, name}}, 100), Secrets: slices.Repeat([]Setting{{name, name}}, 100),
 		}.Prompt("")
 		if err != nil || len(prompt) >= 8<<10 {
 			t.Errorf("%.40q: a prompt of %d bytes, %v", name, len(prompt), err)

@@ -49,7 +49,7 @@ type Wake struct {
 	// Incomplete are the ignored directories that were saved only in part.
 	Incomplete []string
 	// DroppedRefs are the refs whose commits were neither saved nor on a remote.
-	DroppedRefs []string
+	DroppedRefs []Ref
 	// Truncated are the repositories that lack their index and newest commits. RecoveryPoint is an earlier snapshot that
 	// has those whole, or "".
 	Truncated     []string

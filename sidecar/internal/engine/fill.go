@@ -6,7 +6,8 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Fill brings back what restores have had to leave out, and saves it, which lets go of the snapshots that held it.
+// Fill brings back what restores have had to leave out, tells the agent, and saves it, which lets go of the snapshots
+// that held it.
 func (e *Engine) Fill(ctx context.Context, request api.FillRequest) (api.Filled, error) {
 	if request.Force && request.Forget {
 		return api.Filled{}, api.Errorf(api.CodeUsage, "what is missing can be forced back or forgotten, but not both")
@@ -16,6 +17,9 @@ func (e *Engine) Fill(ctx context.Context, request api.FillRequest) (api.Filled,
 	filled, err := e.Session.Fill(ctx, request)
 	if err != nil || len(filled.Filled) == 0 {
 		return filled, err
+	}
+	if err := e.Prompts.Filled(filled.Filled); err != nil {
+		filled.Warnings = append(filled.Warnings, "the agent will not be told what came back: "+err.Error())
 	}
 	if _, err := e.Checkpoints.Save(ctx, false); err != nil {
 		filled.Warnings = append(filled.Warnings, "what came back is not in a new snapshot yet, so the old one is still kept: "+err.Error())

@@ -41,7 +41,9 @@ type waiting struct {
 	Worded   string
 	Wake     *brief.Wake
 	Template string
-	Rewinds  []brief.Rewind
+	// Filled has what was missing after the wake, and has been brought back since.
+	Filled  []string
+	Rewinds []brief.Rewind
 }
 
 // Box serves one session. It is safe for concurrent use.
@@ -79,6 +81,22 @@ func (b *Box) Woke(briefing api.Briefing, facts brief.Wake, template string) err
 	return b.store(briefing, waiting{Worded: briefing.Prompt, Wake: &facts, Template: template})
 }
 
+// Filled adds that paths which a wake called missing are back.
+func (b *Box) Filled(paths []api.Path) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	briefing, w, err := b.load()
+	if err != nil || briefing.Snapshot == "" {
+		return err
+	}
+	before := len(w.Filled)
+	for _, path := range paths {
+		w.Filled = append(w.Filled, string(path))
+	}
+	briefing.Prompt += "\n\n" + brief.Filled(w.Filled[before:])
+	return b.store(briefing, w)
+}
+
 // Rewound keeps a rewind's facts, in place of those that were kept when it began.
 func (b *Box) Rewound(facts brief.Rewind) error {
 	b.mu.Lock()
@@ -96,7 +114,8 @@ func (b *Box) Rewound(facts brief.Rewind) error {
 	return b.store(briefing, w)
 }
 
-// Latest returns the last wake's or rewind's briefing as it was first worded, whether or not it has been given.
+// Latest returns the last wake's or rewind's briefing as it was first worded, and the fills since, whether or not it has been
+// given.
 func (b *Box) Latest() (api.Briefing, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -138,6 +157,9 @@ func (w waiting) word(now time.Time) (texts []string) {
 	}
 	if w.Worded != "" {
 		texts = append(texts, w.Worded)
+	}
+	if len(w.Filled) > 0 {
+		texts = append(texts, brief.Filled(w.Filled))
 	}
 	for _, rewind := range w.Rewinds {
 		texts = append(texts, rewind.Prompt(now))

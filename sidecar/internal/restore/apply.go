@@ -105,17 +105,24 @@ func (w *writer) removeLeftovers(l *layout, c *change) error {
 }
 
 // settleGit writes the index and the refs, and returns the refs that it had to drop.
-func (g *gitDir) settleGit(ctx context.Context, t *target) (dropped, warnings []string, err error) {
+func (g *gitDir) settleGit(ctx context.Context, t *target) (dropped []DroppedRef, warnings []string, err error) {
 	if err := g.writeIndex(); err != nil {
 		return nil, nil, err
 	}
-	dropped, err = g.settleRefs(ctx)
-	if err != nil || g != g.common {
+	names, err := g.settleRefs(ctx)
+	if err != nil {
 		return nil, nil, err
 	}
-	if len(dropped) > 0 {
+	repository := string(t.manifest.NameOf(g.Part.Repo.Repository))
+	for _, name := range names {
+		dropped = append(dropped, DroppedRef{repository, name})
+	}
+	if len(names) > 0 {
 		warnings = append(warnings, fmt.Sprintf("the restore dropped %s of %q, such as %q, whose commit is neither saved nor on a remote",
-			english.Plural(len(dropped), "ref", ""), t.manifest.NameOf(g.Part.Repo.Repository), dropped[0]))
+			english.Plural(len(names), "ref", ""), repository, names[0]))
+	}
+	if g != g.common {
+		return dropped, warnings, nil
 	}
 	moved, err := g.fillLFSStorage(ctx, t)
 	return dropped, append(warnings, moved...), err

@@ -13,6 +13,9 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
+// DroppedRef is a ref that a restore removed or moved back, with the name of its repository.
+type DroppedRef struct{ Repository, Name string }
+
 // sealed fails if Git could be led out of the directory when it changes a ref.
 func (g *gitDir) sealed() error {
 	var err error

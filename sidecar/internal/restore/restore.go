@@ -72,7 +72,7 @@ type Result struct {
 	// Removed names the settings that were saved without their secrets, and that this machine has none for.
 	Removed []Setting
 	// DroppedRefs are the refs whose commits are neither saved nor on a remote.
-	DroppedRefs []string
+	DroppedRefs []DroppedRef
 	// Caches are those that came back.
 	Caches   []api.WarmCache
 	Warnings []string

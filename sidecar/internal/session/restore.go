@@ -65,7 +65,7 @@ type Restored struct {
 	Caches      []api.WarmCache
 	Removed     []restore.Setting
 	Incomplete  []api.Path
-	DroppedRefs []string
+	DroppedRefs []restore.DroppedRef
 	Holds       func(path string) bool
 
 	Warnings []string

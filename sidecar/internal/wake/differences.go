@@ -39,7 +39,10 @@ func addDifferences(known *brief.Wake, restored session.Restored) {
 	for _, path := range restored.Truncated {
 		known.Truncated = append(known.Truncated, string(path))
 	}
-	known.DroppedRefs, known.RecoveryPoint = restored.DroppedRefs, restored.RecoveryPoint
+	for _, ref := range restored.DroppedRefs {
+		known.DroppedRefs = append(known.DroppedRefs, brief.Ref(ref))
+	}
+	known.RecoveryPoint = restored.RecoveryPoint
 	if path := transcriptFile(known.Transcript, restored); path != "" {
 		known.TranscriptLost = !restored.Holds(path)
 		if !known.TranscriptLost && len(known.Moved) > 0 {
