@@ -10,7 +10,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/agent"
-	"github.com/tuck/tuck/sidecar/internal/privilege"
+	"github.com/tuck/tuck/sidecar/internal/host/privilege"
 )
 
 // Agents returns the names of the coding agents whose hooks tuck can install.

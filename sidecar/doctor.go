@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/access"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
 )
 
 // Doctor checks the set-up, as the user who would do the work. What would stop another verb is a failed check here.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
-	"github.com/tuck/tuck/sidecar/internal/access"
-	"github.com/tuck/tuck/sidecar/internal/config"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/access"
-	"github.com/tuck/tuck/sidecar/internal/engine"
-	"github.com/tuck/tuck/sidecar/internal/prompts"
+	"github.com/tuck/tuck/sidecar/internal/briefing/prompts"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/session/engine"
 )
 
 // Prompt returns what the last restore or rewind had to tell the agent.

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/config"
-	"github.com/tuck/tuck/sidecar/internal/engine"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/session/engine"
 )
 
 // RestoreOptions chooses what is restored.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/tuck/tuck/sidecar/internal/service"
+	"github.com/tuck/tuck/sidecar/internal/daemon/service"
 )
 
 // RunOptions says how the sidecar runs.

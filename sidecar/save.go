@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/access"
-	"github.com/tuck/tuck/sidecar/internal/config"
-	"github.com/tuck/tuck/sidecar/internal/engine"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/session/engine"
 )
 
 // Save makes a snapshot: through the sidecar if one serves this workspace, and otherwise by itself.

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/access"
-	"github.com/tuck/tuck/sidecar/internal/config"
-	"github.com/tuck/tuck/sidecar/internal/fleet"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/snapshot/fleet"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 

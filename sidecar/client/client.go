@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/socket"
+	"github.com/tuck/tuck/sidecar/internal/daemon/socket"
 )
 
 // Client is safe for concurrent use. It keeps no connection between calls, and needs no closing.

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/fleet"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/snapshot/fleet"
 )
 
 // catalog is a session's lines, the main one first.

@@ -6,10 +6,10 @@ import (
 	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/budget"
-	"github.com/tuck/tuck/sidecar/internal/capture"
-	"github.com/tuck/tuck/sidecar/internal/layout"
-	"github.com/tuck/tuck/sidecar/internal/track"
+	"github.com/tuck/tuck/sidecar/internal/save/budget"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/scan/layout"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 )
 
 // Source reports the workspace's changes in place of fsnotify.

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
-	"github.com/tuck/tuck/sidecar/internal/track"
 )
 
 // draft is a capture that has yet to be stored.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
 )
 
 // A turn's start or end is one moment, after which the agent changes the files. So all of it has to be read at once,

@@ -7,10 +7,10 @@ import (
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/capture"
-	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
-	"github.com/tuck/tuck/sidecar/internal/track"
 )
 
 // publisher is a session's side that faces the store: who owns it, what the last snapshot holds, and the drafts that

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tuck/tuck/sidecar/internal/capture"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
-	"github.com/tuck/tuck/sidecar/internal/tree"
 )
 
 // refillStage, in the state directory, is the stage of a refill.

@@ -7,8 +7,8 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
-	"github.com/tuck/tuck/sidecar/internal/folder"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 

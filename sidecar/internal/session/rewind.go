@@ -10,7 +10,7 @@ import (
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/rewind"
+	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 )
 
 // vaultDir is in the state directory.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/capture"
-	"github.com/tuck/tuck/sidecar/internal/carry"
-	"github.com/tuck/tuck/sidecar/internal/track"
-	"github.com/tuck/tuck/sidecar/internal/upstream"
+	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/save/upstream"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 )
 
 // SaveOptions says what kind of save to make.

@@ -17,9 +17,9 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
-	"github.com/tuck/tuck/sidecar/internal/track"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 

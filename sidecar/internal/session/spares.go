@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/journal"
-	"github.com/tuck/tuck/sidecar/internal/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/carry"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 

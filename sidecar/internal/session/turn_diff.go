@@ -9,7 +9,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
-	"github.com/tuck/tuck/sidecar/internal/tree"
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 )
 
 // Reading returns the options for List, Show and the diffs, with the labels that the store does not have yet. It

@@ -18,7 +18,7 @@ import (
 
 	"github.com/tuck/tuck/e2e/s3test"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/awskeys"
+	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
 
 // TestConformance holds every store to the same contract.

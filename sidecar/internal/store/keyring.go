@@ -10,7 +10,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/tuck/tuck/sidecar/internal/awskeys"
+	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
 
 var errNoKeys = errors.New("no credentials")

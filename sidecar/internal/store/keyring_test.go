@@ -11,7 +11,7 @@ import (
 
 	"github.com/tuck/tuck/e2e/s3test"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/awskeys"
+	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
 
 func (r *rig) useKeys(t *testing.T, fetch func() (awskeys.Keys, error)) {

@@ -12,7 +12,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/awskeys"
+	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
 
 // DefaultStall stands in for a Stall of zero.

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tuck/tuck/sidecar/internal/awskeys"
+	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
 
 var errStalled = errors.New("no progress")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/facts"
+	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 

@@ -1,0 +1,228 @@
+// Package service is the running sidecar: its boot, its socket, its dealings with systemd, and its supervision.
+//
+// Root's part comes first and ends for good. The socket answers only while the session is watching. However the
+// service ends, it makes a last save, unless that would have root run Git in another user's workspace.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/activation"
+
+	"github.com/tuck/tuck/overlay"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/daemon/metrics"
+	"github.com/tuck/tuck/sidecar/internal/daemon/server"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/privilege"
+	"github.com/tuck/tuck/sidecar/internal/session/engine"
+	"github.com/tuck/tuck/sidecar/internal/store"
+)
+
+// Options says how the sidecar runs.
+type Options struct {
+	// Boot restores the session if this VM has not, waits for the workspace, and refuses the default store.
+	Boot    bool
+	JSONLog bool
+}
+
+// runner is one run of the sidecar.
+type runner struct {
+	*access.Settings
+	options       Options
+	log           *slog.Logger
+	systemd       *systemd
+	startedAsRoot bool
+	// activated is the socket that systemd passed, or nil.
+	activated *os.File
+	// early is the socket that was bound before there was a workspace, or nil.
+	early *earlyListener
+
+	metrics  *metrics.Metrics
+	progress progress
+}
+
+// Run is the sidecar. When ctx ends it makes a last save, and returns an error if that fails.
+func Run(ctx context.Context, settings *access.Settings, options Options) error {
+	log := newLog(options.JSONLog)
+	slog.SetDefault(log)
+	// Losing whoever reads the log must not cost a save.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		var stop context.CancelFunc
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
+
+	// The agent may start while the workspace is still awaited, and must not find the keys in this process.
+	if options.Boot && os.Geteuid() != 0 && store.IsS3(settings.Config.Store) {
+		if err := privilege.Seal(); err != nil {
+			return err
+		}
+	}
+	r := &runner{Settings: settings, options: options, log: log, systemd: &systemd{log: log}, startedAsRoot: os.Geteuid() == 0, metrics: metrics.New()}
+	if passed := activation.Files(false); len(passed) > 0 {
+		r.activated = passed[0]
+	}
+	var watchdog sync.WaitGroup
+	defer watchdog.Wait()
+	lifetime, end := context.WithCancel(context.WithoutCancel(ctx))
+	defer end()
+	watchdog.Go(func() { r.systemd.feedWatchdog(lifetime) })
+
+	err := r.run(ctx)
+	if err != nil {
+		r.systemd.say(fmt.Sprintf("failed: %q", err))
+		if _, inJournal := log.Handler().(journalHandler); inJournal {
+			// The command prints it too, but a printed line has neither priority nor fields.
+			log.Error("the sidecar failed", "code", api.CodeOf(err), "error", err)
+		}
+	}
+	return err
+}
+
+func (r *runner) run(ctx context.Context) error {
+	err := r.prepare(ctx)
+	if err != nil && ctx.Err() != nil {
+		if !r.systemd.wasReady.Load() || !access.Exists(r.Config.Workspace) {
+			return nil // stopped with nothing to save yet
+		}
+		// The workspace that was awaited came just before the stop.
+		if err = r.Reload(); err == nil {
+			err = r.Config.NeedSession()
+		}
+	}
+	if err != nil {
+		return err
+	}
+	tracking := r.track()
+	defer tracking.close()
+	listener, e, err := r.open()
+	if err != nil {
+		return err
+	}
+	defer e.Close()
+	defer listener.Close()
+
+	// Neither is cut short by a signal: the last save needs them anyway.
+	if err := e.Session.RefillSwapped(context.WithoutCancel(ctx)); err != nil {
+		return err
+	}
+	r.systemd.say("scanning the workspace")
+	if err := e.Session.Watch(r.progress.follow(context.WithoutCancel(ctx)), tracking.source()); err != nil {
+		return err
+	}
+	r.progress.clear()
+	cause := r.serve(ctx, listener, e, tracking)
+	if errors.Is(cause, errNewOwner) {
+		return cause // root must not run Git there again
+	}
+	return errors.Join(cause, r.lastSave(ctx, e))
+}
+
+// prepare ends with a workspace that exists, whose owner is known.
+func (r *runner) prepare(ctx context.Context) error {
+	if !overlay.Entered() {
+		if err := r.MendOverlay(); err != nil {
+			return err
+		}
+		if err := r.refuseSecond(ctx); err != nil {
+			return err
+		}
+		if r.options.Boot {
+			if err := r.boot(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	if err := access.NeedWorkspace(r.Config); err != nil {
+		return err
+	}
+	return r.Config.NeedSession()
+}
+
+// open leaves this process the owner, with the state directory locked and the socket bound.
+func (r *runner) open() (net.Listener, *engine.Engine, error) {
+	listener, err := r.listenFirst()
+	if err != nil {
+		return nil, nil, err
+	}
+	onSave := func(saved api.Saved, took time.Duration, err error) {
+		r.progress.clear()
+		r.metrics.Observe(saved, took, err)
+	}
+	e, err := engine.Open(r.Config, access.Needs{Hook: true}, engine.Options{Log: r.log, OnSave: onSave, OnChecked: r.progress.clear})
+	switch {
+	case err != nil && listener != nil:
+		_ = listener.Close()
+	case err == nil && listener == nil:
+		if listener, err = r.listenAsOwner(); err != nil {
+			e.Close()
+		}
+	}
+	return listener, e, err
+}
+
+// serve runs the policy and the socket until ctx ends. It returns an error if it had to stop for another cause.
+func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Engine, tracking tracking) error {
+	b := &backend{Sleeper: e.Sleeper, engine: e, cfg: r.Config, tracking: tracking, progress: &r.progress}
+	socket := &server.Server{Backend: b, Stored: newStored(e.Session), Metrics: r.metrics.Handler(b.Status), UID: os.Geteuid(), Log: r.log}
+	serving, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	var loops sync.WaitGroup
+	loops.Go(func() { e.Run(r.progress.follow(serving)) })
+	answer := func(listener net.Listener) { loops.Go(func() { stop(socket.Serve(serving, listener)) }) }
+	answer(listener)
+	loops.Go(func() { r.relisten(serving, answer) })
+	loops.Go(func() { stop(r.supervise(serving, e, tracking)) })
+	loops.Go(func() { r.systemd.showStatus(serving, b.Status) })
+	health := e.Healthy
+	r.systemd.health.Store(&health)
+
+	status := b.Status()
+	r.log.Info("watching", "workspace", r.Config.Workspace, "store", r.Config.Store, "session", r.Config.Session, "tracker", status.Tracker)
+	if r.Config.DefaultStore {
+		r.log.Warn("no store is named", "warning", access.DefaultStoreWarning(r.Config))
+	}
+	r.systemd.ready(statusLine(status))
+
+	<-serving.Done()
+	r.systemd.stopping(r.Config.Service.ShutdownDeadline.Duration)
+	loops.Wait()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(serving)
+}
+
+func (r *runner) lastSave(ctx context.Context, e *engine.Engine) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), r.Config.Service.ShutdownDeadline.Duration)
+	defer cancel()
+	saved, err := e.Checkpoints.Last(ctx)
+	if err != nil && ctx.Err() != nil {
+		return api.Errorf(api.CodeDeadline, "the last save did not end within service.shutdown_deadline (%v): %w", r.Config.Service.ShutdownDeadline, err)
+	}
+	if err != nil {
+		return fmt.Errorf("make the last save: %w", err)
+	}
+	if saved.Side {
+		r.log.Warn("the last snapshot is a side snapshot, which a wake does not take: this VM does not own the session", "snapshot", saved.ID)
+	} else if !saved.Complete {
+		r.log.Warn("the last snapshot is partial; `tuck show` names what it lacks", "snapshot", saved.ID, "hint", saved.Skipped.Hint())
+	}
+	if saved.Side || !saved.Complete {
+		r.systemd.partial()
+	}
+	r.log.Info("stopped", "snapshot", saved.ID, "complete", saved.Complete)
+	return nil
+}

@@ -1,0 +1,50 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/tuck/tuck/sidecar/internal/session/engine"
+)
+
+var errNewOwner = errors.New("the workspace now belongs to another user, for whom the service must start again")
+
+// supervise returns what only a new start can mend, or nil when ctx ends.
+func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking tracking) error {
+	var keeperExited <-chan struct{}
+	if e.Access.Keeper != nil {
+		keeperExited = e.Access.Keeper.Exited()
+	}
+	var recheck <-chan time.Time
+	if r.options.Boot && r.Config.User == "" && os.Geteuid() == 0 {
+		recheck = time.Tick(time.Second)
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-keeperExited:
+			return errors.New("the process that keeps the secrets has died")
+		case <-tracking.broken():
+			return errors.New("the overlay's server has died; the next start mends the mount")
+		case <-recheck:
+			var stat syscall.Stat_t
+			if syscall.Stat(r.Config.Workspace, &stat) == nil && stat.Uid != 0 {
+				return errNewOwner
+			}
+		}
+	}
+}
+
+// pause returns false if ctx ends first.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(length):
+		return true
+	}
+}

@@ -1,0 +1,91 @@
+package access
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"filippo.io/age"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+)
+
+// maxNamedFile bounds the files that settings name: an identity, a release event, a template.
+const maxNamedFile = 1 << 20
+
+func readNamedFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return readBounded(file)
+}
+
+func readBounded(file *os.File) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(file, maxNamedFile+1))
+	if len(data) > maxNamedFile {
+		return nil, fmt.Errorf("%q is larger than 1 MiB", file.Name())
+	}
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+func readIdentities(settings config.Encryption) ([]age.Identity, error) {
+	path := settings.IdentityFile
+	if path == "" && settings.Required {
+		return nil, api.Errorf(api.CodeConfig, "encryption.required is set, but there is no key").
+			WithHint("set encryption.identity_file, or pass the credential tuck.identity; systemd before 251 does not look in /etc/credstore")
+	}
+	if path == "" {
+		return nil, nil
+	}
+	data, err := readNamedFile(path)
+	if err != nil {
+		return nil, api.Errorf(api.CodeConfig, "read encryption.identity_file: %w", err).WithHint("name a readable file that `age-keygen` wrote")
+	}
+	identities, err := age.ParseIdentities(bytes.NewReader(data))
+	if err != nil {
+		// The parser's error is left out, because it can quote the key.
+		return nil, api.Errorf(api.CodeConfig, "encryption.identity_file: %q does not hold an age identity", path).
+			WithHint("it must be a file that `age-keygen` wrote, with a line that starts AGE-SECRET-KEY-, and no passphrase")
+	}
+	return identities, nil
+}
+
+// ReadRelease returns the manager's release event, or nil. The setting names a file, or "-" for standard input, or is
+// the event itself.
+func (s *Settings) ReadRelease() (event []byte, err error) {
+	switch given := strings.TrimSpace(cmp.Or(s.Flags.Release, os.Getenv("TUCK_RELEASE"))); {
+	case strings.HasPrefix(given, "{") && !json.Valid([]byte(given)):
+		return nil, api.Errorf(api.CodeConfig, "the release event in --release or TUCK_RELEASE is not JSON").
+			WithHint("systemd drops the backslashes of an unquoted value in tuck.env: put the event in a file, and name that")
+	case strings.HasPrefix(given, "{"):
+		return []byte(given), nil
+	case given == "-":
+		event, err = readBounded(os.Stdin)
+	case s.Config.Release != "":
+		event, err = readNamedFile(s.Config.Release)
+	}
+	if err != nil {
+		return nil, api.Errorf(api.CodeConfig, "read the release event: %w", err).
+			WithHint("--release and TUCK_RELEASE take a file that holds the event's JSON, or the JSON itself")
+	}
+	return event, nil
+}
+
+// ReadTemplate returns the text of wake.template, or "" if path is empty.
+func ReadTemplate(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	data, err := readNamedFile(path)
+	if err != nil {
+		return "", api.Errorf(api.CodeConfig, "read wake.template: %w", err).WithHint("name a file that the workspace's owner can read")
+	}
+	return string(data), nil
+}

@@ -1,0 +1,104 @@
+package access
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/tuck/tuck/overlay"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+)
+
+// Settings are the flags, and the configuration that they lead to.
+type Settings struct {
+	Flags  config.Flags
+	Config *config.Config
+}
+
+// Load reads the flags, the environment and the config file.
+func Load(flags config.Flags) (*Settings, error) {
+	s := &Settings{Flags: flags}
+	if err := s.Reload(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Reload is for when the workspace has changed hands, since the owner and the default paths follow from it.
+func (s *Settings) Reload() (err error) {
+	s.Config, err = config.Load(s.Flags)
+	return err
+}
+
+// MendOverlay removes a dead mount, through which the workspace would look missing and its owner be unknown.
+func (s *Settings) MendOverlay() error {
+	if s.Config.Workspace == "" {
+		return nil
+	}
+	if recovered, err := overlay.Recover(s.Config.Workspace); err != nil || !recovered {
+		return err
+	}
+	return s.Reload()
+}
+
+// AssumeVacantWorkspace is for a restore with no workspace named and no repository to find one by. It takes the current
+// directory if that is empty, or was deleted under the shell.
+func (s *Settings) AssumeVacantWorkspace() error {
+	if s.Config.Workspace != "" {
+		return nil
+	}
+	dir, err := os.Getwd()
+	if err != nil {
+		dir = os.Getenv("PWD")
+	}
+	if _, unfinished := os.Lstat(filepath.Join(dir, snapshot.Unfinished)); !filepath.IsAbs(dir) || !restore.Vacant(dir) && unfinished != nil {
+		return api.Errorf(api.CodeNoWorkspace, "no workspace is named, and the current directory is neither empty nor in a Git repository").
+			WithHint("name the path that the workspace had, with --workspace or TUCK_WORKSPACE")
+	}
+	if err != nil { // Git cannot start in a directory that is gone
+		if err := os.Chdir("/"); err != nil {
+			return err
+		}
+	}
+	s.Flags.Workspace = dir
+	return s.Reload()
+}
+
+// DefaultStoreWarning is for whoever saves to a store that nothing named.
+func DefaultStoreWarning(cfg *config.Config) string {
+	return fmt.Sprintf("the default store %q is on this machine, and will not outlive it: name another with --store or TUCK_STORE", cfg.Store)
+}
+
+// NeedWorkspace fails unless the workspace is a directory that exists.
+func NeedWorkspace(cfg *config.Config) error {
+	if err := cfg.NeedWorkspace(); err != nil {
+		return err
+	}
+	switch info, err := os.Stat(cfg.Workspace); {
+	case errors.Is(err, fs.ErrNotExist):
+		return api.Errorf(api.CodeNoWorkspace, "the workspace %q does not exist", cfg.Workspace).
+			WithHint("check --workspace or TUCK_WORKSPACE, or bring it back with `tuck restore`")
+	case err != nil:
+		return api.Errorf(api.CodeNoWorkspace, "find the workspace: %w", err)
+	case !info.IsDir():
+		return api.Errorf(api.CodeNoWorkspace, "the workspace %q is not a directory", cfg.Workspace)
+	}
+	return nil
+}
+
+// Within says whether a clean, absolute path is dir or lies beneath it.
+func Within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// Exists says whether a path leads to anything.
+func Exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

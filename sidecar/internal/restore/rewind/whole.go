@@ -1,0 +1,58 @@
+package rewind
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/tuck/tuck/sidecar/internal/save/database"
+	"github.com/tuck/tuck/sidecar/internal/scan/writers"
+)
+
+// wholeOf returns what a path only works as a piece of, or "": the outermost directory such as a server's data, or
+// else a SQLite database.
+func (p *planner) wholeOf(path string) (whole string) {
+	for dir := filepath.Dir(path); dir != "/"; dir = filepath.Dir(dir) {
+		if p.wholeDirs[dir] {
+			whole = dir
+		}
+	}
+	if main := cmp.Or(database.Of(path), path); whole == "" && isDatabase(main) {
+		return main
+	}
+	return whole
+}
+
+// keepWholes takes out of the plan all that only works whole, and cannot go back whole: a piece of it is kept, or a
+// process has one open, and would go on writing to a file that no longer has a name. It returns those that are in use.
+func (p *planner) keepWholes(roots []string) (inUse []string, err error) {
+	wholes, changing := map[string]string{}, map[string]bool{}
+	for _, c := range p.changes {
+		if c.git {
+			continue
+		}
+		if whole := p.wholeOf(c.path); whole != "" {
+			wholes[c.path], changing[whole] = whole, true
+		}
+	}
+	if len(changing) == 0 {
+		return nil, nil
+	}
+	open, err := new(writers.Finder).Find(roots...)
+	stays := map[string]bool{}
+	for _, file := range open {
+		if whole := p.wholeOf(file.Path); changing[whole] {
+			stays[whole] = true
+		}
+	}
+	inUse = slices.Sorted(maps.Keys(stays))
+	for _, path := range p.kept {
+		if whole := p.wholeOf(path); changing[whole] {
+			stays[whole] = true
+		}
+	}
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return stays[wholes[c.path]] || stays[c.path] })
+	p.kept = slices.AppendSeq(p.kept, maps.Keys(stays))
+	return inUse, err
+}

@@ -1,0 +1,118 @@
+package sleeper
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tuck/tuck/policy/sleep"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/session"
+)
+
+// Gate is the policy's side of the saves that it does not make itself: it says when one may start, and draws the
+// conclusions from each.
+type Gate struct {
+	*ledger
+	witness   *witness
+	prover    *prover
+	notary    *notary
+	messenger *messenger
+	// dueNow is under the ledger's lock.
+	dueNow bool
+}
+
+// Pulse returns a channel that is closed at the next change of the policy or the disk.
+func (g *Gate) Pulse() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.pulse
+}
+
+// Wants says whether a checkpoint is needed, and whether at once. One is needed while a block can be lifted too: all
+// may be saved, and only the verification have failed.
+func (g *Gate) Wants() (checkpoint, now bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	last, _ := g.prover.saver.Last()
+	mayLift := g.record.Policy.Liftable() && !last.Side && !staysPartial(last.Skipped)
+	return g.dueNow || mayLift || g.witness.disk.Status().NeedsCheckpoint, g.dueNow
+}
+
+// Admit waits until a checkpoint may start, and says what kind of save it must be. The policy calls stop if it needs
+// that save out of the way.
+func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (o session.SaveOptions, err error) {
+	admitted := g.await(ctx, func() bool {
+		// A snapshot made after the evidence and before the release would be newer than the one that the VM sleeps on.
+		if p := g.record.Policy; p.Task() != sleep.Wait || p.Phase == sleep.Announcing {
+			return false
+		}
+		g.dueNow, g.prover.stopCheckpoint = false, stop
+		// A checkpoint would go on trusting the remote's last silence.
+		last, _ := g.prover.saver.Last()
+		o.Final = g.record.Policy.Liftable() && facts.Files(last.Skipped, isHistory).Total > 0
+		o.Checkpoint = !o.Final
+		return true
+	})
+	if !admitted {
+		return o, ctx.Err()
+	}
+	return o, nil
+}
+
+// Expect is called before a save, and returns the function to call with its snapshot.
+func (g *Gate) Expect() (follow func(context.Context, session.Saved) error) {
+	before := g.policy()
+	return func(ctx context.Context, saved session.Saved) error { return g.follow(ctx, before, saved) }
+}
+
+// Conclude follows the last save: it withdraws a release that no longer holds, and hands the manager what it has not
+// heard. The sleeper's Run must have returned.
+func (g *Gate) Conclude(ctx context.Context) {
+	g.witness.checkRelease(ctx)
+	_ = g.notary.unrecordOnce(ctx) // it logs
+	g.messenger.flush(ctx)
+}
+
+// follow draws the policy's conclusions from a save outside a try. It fails if the snapshot does not verify,
+// or leaves a block in place, so that checkpoints back off.
+func (g *Gate) follow(ctx context.Context, before sleep.State, saved session.Saved) error {
+	if before.Phase != sleep.Active {
+		g.witness.look(ctx) // activity goes before any conclusion
+	}
+	switch {
+	case saved.Side:
+	case before.Phase == sleep.Released:
+		return g.inherit(ctx, before, saved)
+	case !g.policy().Liftable(), staysPartial(saved.Skipped):
+	case !saved.Complete:
+		return partialError{saved.Skipped}
+	default:
+		if _, err := g.prover.verify(ctx, saved.ID); err != nil {
+			return err
+		}
+		g.apply(sleep.Mended{})
+	}
+	return nil
+}
+
+// inherit passes a release on to a later snapshot, if that is as good as the released one.
+func (g *Gate) inherit(ctx context.Context, p sleep.State, saved session.Saved) error {
+	switch {
+	case saved.ID == p.Release.Snapshot:
+		return nil
+	case saved.Work != p.Release.Work:
+		g.void(p.Step, workChanged)
+		return nil
+	case !saved.Complete && !p.Release.Fallback:
+		g.void(p.Step, "a later snapshot is partial")
+		return nil
+	}
+	_, err := g.prover.verify(ctx, saved.ID)
+	if err == nil {
+		g.apply(sleep.Inherited{Snapshot: saved.ID, Work: saved.Work})
+	} else if slices.Contains(broken, api.CodeOf(err)) {
+		g.void(p.Step, "a later snapshot does not verify")
+	}
+	return err
+}

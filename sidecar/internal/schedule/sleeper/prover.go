@@ -1,0 +1,185 @@
+package sleeper
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/policy/sleep"
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/hook"
+	"github.com/tuck/tuck/sidecar/internal/session"
+)
+
+// saver makes every save, and remembers how the last one went.
+type saver interface {
+	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
+	Last() (api.Saved, error)
+}
+
+// snapshots is what a proof needs of the store.
+type snapshots interface {
+	Snapshots(ctx context.Context) ([]api.Snapshot, error)
+	Verify(ctx context.Context, id string) (api.Verified, error)
+	Lost(ctx context.Context, id string) (paths []api.Path, total int, err error)
+}
+
+// prover finds the evidence for a release: a final save that verifies, or else a snapshot to fall back to.
+type prover struct {
+	*ledger
+	witness   *witness
+	porter    *porter
+	saver     saver
+	snapshots snapshots
+	// stopCheckpoint ends the checkpoint in flight. It is under the ledger's lock.
+	stopCheckpoint context.CancelFunc
+}
+
+// try makes the final save.
+func (v *prover) try(ctx context.Context, p sleep.State) error {
+	began := time.Now()
+	saved, err := v.saveFinal(ctx)
+	if err != nil {
+		return err
+	}
+	if !saved.Complete {
+		return partialError{saved.Skipped}
+	}
+	if _, err := v.verify(ctx, saved.ID); err != nil {
+		return err
+	}
+	v.porter.beforeRelease(ctx, saved.ID, began, p.WindowEnd)
+	v.proveComplete(p, saved)
+	return nil
+}
+
+func (v *prover) verify(ctx context.Context, id string) (api.Verified, error) {
+	defer v.opts.OnChecked()
+	return v.snapshots.Verify(ctx, id)
+}
+
+// saveFinal audits the disk and saves it.
+func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
+	saved, err := v.saver.Save(ctx, session.SaveOptions{Final: true})
+	if err == nil && saved.Side {
+		err = api.Errorf(api.CodeFenced, "this machine does not own the session, so its work went to the side snapshot %s", saved.ID).
+			WithHint("if this machine should own the session, run `tuck save --adopt`")
+	}
+	return saved, err
+}
+
+func (v *prover) proveComplete(p sleep.State, saved session.Saved) {
+	evidence, plan := sleep.Evidence{Snapshot: saved.ID, Work: saved.Work}, plan{}
+	if leftOut := facts.Files(saved.Skipped, isWork); leftOut.Total > 0 {
+		plan.Notice = brief.LeftOut(leftOut)
+		evidence.Topic = topic(plan.Notice)
+	}
+	v.prove(p, evidence, plan)
+}
+
+func (v *prover) prove(p sleep.State, evidence sleep.Evidence, plan plan) {
+	_ = v.update(func(c *change) {
+		if c.Policy.Step == p.Step {
+			c.Plan = plan
+			c.apply(sleep.Proved{Step: p.Step, Evidence: evidence})
+		}
+	})
+}
+
+func topic(notice string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(notice))) }
+
+// fallBack looks for the best snapshot to sleep on after the final save has failed.
+func (v *prover) fallBack(ctx context.Context, p sleep.State) error {
+	v.set(func() { v.stopCheckpoint() }) // a stalled one would use up the time to verify
+	if p.AcceptPartial {
+		if err := v.acceptPartial(ctx, p); err == nil || !v.rules.Fallback {
+			return err
+		}
+	}
+	point, err := v.newestThatVerifies(ctx, !p.AcceptPartial)
+	if err != nil {
+		return err
+	}
+	leavesOut := !point.Complete || p.Cause.Code == string(api.CodePartial)
+	if leavesOut && !p.AcceptPartial && v.opts.Config.Sleep.Fallback == "unless-files-left-out" {
+		return api.Errorf(api.CodePartial, "files would be left out, and sleep.fallback is set to unless-files-left-out")
+	}
+	v.proveFallback(ctx, p, point.Shown, v.witness.work(ctx))
+	return nil
+}
+
+// acceptPartial sleeps on whatever a save can hold now.
+func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
+	saving, cancel := context.WithTimeout(ctx, v.rules.Verify/2)
+	defer cancel()
+	began := time.Now()
+	saved, err := v.saveFinal(saving)
+	if err != nil {
+		return err
+	}
+	point, err := v.verify(ctx, saved.ID)
+	if err != nil {
+		return err
+	}
+	v.porter.beforeRelease(ctx, saved.ID, began, p.PhaseEnd)
+	if saved.Complete {
+		v.proveComplete(p, saved)
+	} else {
+		v.proveFallback(ctx, p, point.Shown, saved.Work)
+	}
+	return nil
+}
+
+// newestThatVerifies may return a partial snapshot. With needPoint, a recovery point must verify too.
+func (v *prover) newestThatVerifies(ctx context.Context, needPoint bool) (api.Verified, error) {
+	snapshots, err := v.snapshots.Snapshots(ctx)
+	if err != nil {
+		return api.Verified{}, fmt.Errorf("look for a recovery point: %w", err)
+	}
+	var newest api.Verified
+	var firstErr error
+	for _, snapshot := range snapshots {
+		if newest.ID != "" && !snapshot.RecoveryPoint {
+			continue
+		}
+		verified, err := v.verify(ctx, snapshot.ID)
+		switch {
+		case ctx.Err() != nil:
+			return api.Verified{}, ctx.Err()
+		case err != nil && firstErr == nil:
+			firstErr = err
+		case err == nil && newest.ID == "":
+			newest = verified
+		}
+		if err == nil && (verified.RecoveryPoint || !needPoint) {
+			return newest, nil
+		}
+	}
+	if firstErr != nil {
+		return api.Verified{}, fmt.Errorf("no recovery point verifies: %w", firstErr)
+	}
+	return api.Verified{}, api.Errorf(api.CodeUnknownSnapshot, "no recovery point has been saved")
+}
+
+// proveFallback takes a fingerprint from before it lists what is lost, so that a change in between voids the list.
+func (v *prover) proveFallback(ctx context.Context, p sleep.State, point api.Shown, work string) {
+	lost, total, err := v.snapshots.Lost(ctx, point.ID)
+	v.opts.OnChecked()
+	if ctx.Err() != nil {
+		return
+	}
+	if err != nil {
+		v.opts.Log.Warn("the unsaved paths cannot be listed", "error", err)
+		lost, total = nil, -1
+	}
+	notice := brief.Fallback{
+		Point: facts.Point(point.Snapshot, facts.Files(point.Skipped, isWork)),
+		Cause: p.Cause.Message, Lost: facts.LostFiles(lost, total),
+	}.Notice()
+	v.prove(p,
+		sleep.Evidence{Snapshot: point.ID, Work: work, Fallback: true, Topic: topic(point.ID + notice)},
+		plan{Notice: notice, Lost: hook.Fit(api.Event{Lost: lost}).Lost, LostTotal: total, Unsaved: total != 0})
+}

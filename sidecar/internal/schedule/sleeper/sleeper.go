@@ -1,0 +1,134 @@
+// Package sleeper carries out the sleep policy: it watches for activity, makes the final save, proves a way back,
+// records the release and tells the manager. Each of those is a part of its own, and they meet in the ledger.
+//
+// A decision and the events that announce it are stored in one transaction, before anything acts on them. When
+// that fails, only a step away from sleep is kept. No lock is held across a call to the store, Git or the hook, and
+// no loop has a timer while nothing is due.
+package sleeper
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/tuck/tuck/policy/sleep"
+	"github.com/tuck/tuck/sidecar/internal/hook"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/session"
+)
+
+// Options configures a Sleeper.
+type Options struct {
+	Config *config.Config
+	// Hook is nil if there is none.
+	Hook hook.Sender
+	Log  *slog.Logger
+	// OnChecked, if not nil, hears that a snapshot's verification, or its comparison with the disk, has ended.
+	OnChecked func()
+}
+
+// Sleeper serves one session. It is safe for concurrent use.
+type Sleeper struct {
+	*ledger
+	disk      watched
+	witness   *witness
+	prover    *prover
+	notary    *notary
+	messenger *messenger
+	porter    *porter
+	gate      *Gate
+	ping      chan struct{}
+}
+
+// workspace is all that the parts need of a session.
+type workspace interface {
+	watched
+	snapshots
+	releases
+	caches
+}
+
+// New loads what the session's state directory remembers.
+func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
+	boot, uptime, err := readUptime()
+	if err != nil {
+		return nil, err
+	}
+	l, err := loadLedger(sess.State(), o, boot, uptime)
+	if err != nil {
+		return nil, err
+	}
+	return assemble(l, sess, saver), nil
+}
+
+func assemble(l *ledger, sess workspace, saver saver) *Sleeper {
+	s := &Sleeper{ledger: l, disk: sess, ping: make(chan struct{})}
+	s.witness = &witness{ledger: l, disk: sess, looking: make(chan struct{}, 1)}
+	s.porter = &porter{ledger: l, disk: sess, caches: sess, carrying: make(chan struct{}, 1)}
+	s.prover = &prover{ledger: l, witness: s.witness, porter: s.porter, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
+	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: make(chan struct{}, 1)}
+	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}
+	s.gate = &Gate{ledger: l, witness: s.witness, prover: s.prover, notary: s.notary, messenger: s.messenger}
+	sess.SetTranscript(l.record.Transcript)
+	return s
+}
+
+// Gate returns the policy's side of checkpoints.
+func (s *Sleeper) Gate() *Gate { return s.gate }
+
+// Run carries out the policy until ctx ends. The session must be watching. The loops in beside start with the policy's
+// own, once it knows of this start.
+func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
+	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
+	var loops sync.WaitGroup
+	for _, loop := range append(beside, s.decide, s.witness.watch, s.messenger.deliver, s.notary.unrecord, s.porter.whileIdle, s.retryStore) {
+		loops.Go(func() { loop(ctx) })
+	}
+	loops.Wait()
+}
+
+func rulesOf(c *config.Config) sleep.Rules {
+	return sleep.Rules{
+		IdleAfter: c.Sleep.IdleAfter.Duration, BusyFor: c.Sleep.BusyFor.Duration,
+		Attempts: c.Sleep.Attempts, Window: c.Sleep.Window.Duration, RetryDelay: c.Sleep.RetryDelay.Duration,
+		Verify: c.Sleep.VerifyTimeout.Duration, Announce: c.Hook.Timeout.Duration,
+		Fallback: noFallback(c) == "",
+	}
+}
+
+// noFallback returns the setting that forbids a fallback, if one does.
+func noFallback(c *config.Config) string {
+	switch {
+	case c.Runtime != "vm":
+		return fmt.Sprintf("runtime is set to %s, which never falls back", c.Runtime)
+	case c.Sleep.Fallback == "never":
+		return "sleep.fallback is set to never"
+	}
+	return ""
+}
+
+// Healthy reports whether the loop that decides still answers.
+func (s *Sleeper) Healthy(ctx context.Context) error {
+	select {
+	case s.ping <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("wait for the sleep loop: %w", ctx.Err())
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// newBackoff has jitter, so that a fleet does not come back at once after an outage.
+func newBackoff(first, most time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: most, Multiplier: 2, RandomizationFactor: 0.2}
+}

@@ -1,0 +1,105 @@
+// Package engine opens a session and joins the parts that work on it. The service runs one for as long as it lives,
+// and a verb that finds no sidecar opens one for its own work.
+//
+// Each part knows only those that were made before it.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/briefing/prompts"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/schedule/checkpoint"
+	"github.com/tuck/tuck/sidecar/internal/schedule/sleeper"
+	"github.com/tuck/tuck/sidecar/internal/schedule/turn"
+	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/wake"
+)
+
+// Options says who hears of the engine's work. The zero value is for a verb, which reports its own outcome.
+type Options struct {
+	Log *slog.Logger
+	// OnSave, if not nil, hears of every save.
+	OnSave func(saved api.Saved, took time.Duration, err error)
+	// OnChecked, if not nil, hears that a snapshot's verification, or its comparison with the disk, has ended.
+	OnChecked func()
+}
+
+// Engine is a session whose state directory this process has locked.
+type Engine struct {
+	Access      *access.Access
+	Session     *session.Session
+	Sleeper     *sleeper.Sleeper
+	Checkpoints *checkpoint.Checkpoints
+	Turns       *turn.Keeper
+	Prompts     *prompts.Box
+	Waker       *wake.Waker
+
+	cfg *config.Config
+	// filling lets one fill run at a time.
+	filling sync.Mutex
+}
+
+// Open becomes the owner and opens the session.
+func Open(cfg *config.Config, need access.Needs, o Options) (*Engine, error) {
+	need.State = true
+	granted, err := access.BecomeOwner(cfg, need)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{Access: granted, cfg: cfg}
+	if err := e.assemble(o); err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Engine) assemble(o Options) error {
+	options, err := e.Access.SessionOptions()
+	if err != nil {
+		return err
+	}
+	if e.Session, err = session.Open(options); err != nil {
+		return err
+	}
+	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	saver := checkpoint.NewSaver(e.Session, log, o.OnSave)
+	e.Sleeper, err = sleeper.New(e.Session, saver, sleeper.Options{Config: e.cfg, Hook: e.Access.Hook, Log: log, OnChecked: o.OnChecked})
+	if err != nil {
+		return err
+	}
+	e.Checkpoints = checkpoint.New(saver, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
+	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.cfg.Retention.Turns > 0, log)
+	e.Prompts = prompts.New(e.Session.State())
+	e.Waker = wake.New(e.cfg.Session, e.Session, e.Prompts, e.Sleeper)
+	return nil
+}
+
+// Run makes checkpoints and carries out the sleep policy until ctx ends. The session must be watching.
+func (e *Engine) Run(ctx context.Context) {
+	defer e.Turns.Stop()
+	e.Sleeper.Run(ctx, e.Checkpoints.Run)
+}
+
+// Healthy reports whether the watchers and the sleep policy's loop still answer.
+func (e *Engine) Healthy(ctx context.Context) error {
+	return errors.Join(e.Session.Healthy(ctx), e.Sleeper.Healthy(ctx))
+}
+
+// Close gives up the state directory and the secrets.
+func (e *Engine) Close() {
+	if e.Session != nil {
+		if err := e.Session.Close(); err != nil {
+			slog.Warn("close the session", "error", err)
+		}
+	}
+	e.Access.Close()
+}
