@@ -42,6 +42,7 @@ type Feed struct {
 	writers  []string
 	unmapped []string
 	blind    string
+	hidden   []string
 }
 
 func connect(dir, address string, recheck time.Duration) (*Feed, error) {
@@ -103,6 +104,13 @@ func (f *Feed) Mapped() []string {
 		}
 	}
 	return paths
+}
+
+// Hidden returns the mount points on top of the overlay, whose contents this process cannot see from beneath it.
+func (f *Feed) Hidden() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.hidden
 }
 
 // Blind says why changes may be going unmarked, so that every barrier doubts. Otherwise it is empty.
@@ -194,7 +202,7 @@ func reap(server int) { _, _ = unix.Wait4(server, nil, 0, nil) }
 func (f *Feed) apply(next report) {
 	f.mu.Lock()
 	wasBlind := f.blind
-	f.writers, f.unmapped, f.blind = next.Writers, next.Unmapped, next.Blind
+	f.writers, f.unmapped, f.blind, f.hidden = next.Writers, next.Unmapped, next.Blind, next.Hidden
 	f.mu.Unlock()
 	switch {
 	case next.Blind != "" && wasBlind == "":

@@ -33,6 +33,7 @@ type lookout struct {
 	mu      sync.Mutex
 	looked  bool
 	blind   string
+	hidden  []string
 	culprit int
 }
 
@@ -51,33 +52,34 @@ func newLookout(dir string, backing int, overlay uint64, mayTrace bool) *lookout
 
 // check calls changed when there is a new reason to be blind, or none any longer. Processes in the subscribers'
 // namespaces do not count: they only read.
-func (l *lookout) check(subscribers []string, changed func(blind string)) {
+func (l *lookout) check(subscribers []string, changed func(blind string, hidden []string)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	blind := ""
+	var blind string
+	var hidden []string
 	if stat, err := peek(l.dir); err != nil || deviceOf(stat) != l.overlay {
 		blind = unmountedReason
-	} else if hidden := l.hiddenMount(stat.Mnt_id); hidden != "" {
-		blind = fmt.Sprintf("%q was mounted after the overlay, and what it holds is not saved", hidden)
+	} else if hidden = l.hiddenMounts(stat.Mnt_id); len(hidden) > 0 {
+		blind = fmt.Sprintf("%q was mounted after the overlay, and what it holds is not saved", hidden[0])
 	} else if !l.looked || l.blind != "" {
 		blind = l.search(subscribers)
 	}
-	if !l.looked || blind != l.blind {
-		l.looked, l.blind = true, blind
-		changed(blind)
+	if !l.looked || blind != l.blind || !slices.Equal(hidden, l.hidden) {
+		l.looked, l.blind, l.hidden = true, blind, hidden
+		changed(blind, hidden)
 	}
 }
 
-// hiddenMount looks for a mount on top of the overlay, which subscribers cannot see from beneath it.
-func (l *lookout) hiddenMount(overlay uint64) string {
+// hiddenMounts looks for mounts on top of the overlay, which subscribers cannot see from beneath it.
+func (l *lookout) hiddenMounts(overlay uint64) (paths []string) {
 	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.table), Events: unix.POLLPRI}}, 0); ready == 0 && l.looked && l.blind == "" {
-		return ""
+		return nil
 	}
 	inside, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return uint64(m.Parent) != overlay, false })
-	if len(inside) == 0 {
-		return ""
+	for _, m := range inside {
+		paths = append(paths, m.Mountpoint)
 	}
-	return inside[0].Mountpoint
+	return paths
 }
 
 // search says how some process can write past the overlay, if one can.

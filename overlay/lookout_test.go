@@ -75,6 +75,9 @@ func TestALaterMountInsideIsNamed(t *testing.T) {
 		if !r.take().doubt || !strings.Contains(r.feed.Blind(), "inner") {
 			t.Errorf("no doubt, or the wrong reason: %q", r.feed.Blind())
 		}
+		if hidden := r.feed.Hidden(); len(hidden) != 1 || hidden[0] != r.path("inner") {
+			t.Errorf("the hidden mounts are %q", hidden)
+		}
 	}
 	must(t, unix.Unmount(r.path("inner"), unix.MNT_DETACH))
 	r.take()

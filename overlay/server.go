@@ -164,11 +164,11 @@ func (s *server) poll() {
 
 // look brings the subscribers' and the kernel's trust in the overlay up to date.
 func (s *server) look() {
-	s.lookout.check(s.view.audience.namespaces(), func(blind string) {
+	s.lookout.check(s.view.audience.namespaces(), func(blind string, hidden []string) {
 		if blind == "" {
 			s.view.nodes.dropStaleLinks()
 		}
 		s.view.trusted.Store(blind == "")
-		s.view.audience.setBlind(blind)
+		s.view.audience.setBlind(blind, hidden)
 	})
 }

@@ -82,6 +82,7 @@ type audience struct {
 	mu      sync.RWMutex
 	members map[*subscriber]struct{}
 	blind   string
+	hidden  []string
 }
 
 func (a *audience) each(do func(*subscriber)) {
@@ -96,7 +97,7 @@ func (a *audience) join(s *subscriber) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.members[s] = struct{}{}
-	s.update(func(next *report) { next.Blind = a.blind })
+	s.update(func(next *report) { next.Blind, next.Hidden = a.blind, a.hidden })
 }
 
 func (a *audience) leave(s *subscriber) {
@@ -120,12 +121,12 @@ func (a *audience) markAll(paths []string, complete bool) {
 }
 
 // setBlind doubts even when sight returns: the last unseen change may have come just before.
-func (a *audience) setBlind(why string) {
+func (a *audience) setBlind(why string, hidden []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.blind = why
+	a.blind, a.hidden = why, hidden
 	for s := range a.members {
-		s.update(func(next *report) { next.Blind, next.Doubt = why, true })
+		s.update(func(next *report) { next.Blind, next.Hidden, next.Doubt = why, hidden, true })
 	}
 }
 

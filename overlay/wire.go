@@ -25,10 +25,12 @@ type report struct {
 	Doubt bool
 	// Answered counts the requests so far whose marks have all been sent.
 	Answered uint64
-	// Unmapped is the part of Writers that is merely open. An older server leaves it empty, which errs safely.
+	// Unmapped is the part of Writers that is merely open.
 	Writers, Unmapped []string
 	// Blind says why changes may go unmarked.
 	Blind string
+	// Hidden are the absolute paths that were mounted on top of the overlay, which a subscriber cannot see from beneath it.
+	Hidden []string
 	// Unmounted comes last, and tells an orderly end from a crash.
 	Unmounted bool
 }

@@ -33,7 +33,7 @@ func newDisk(o Options, dir *stateDir, tracker *track.Tracker) *disk {
 		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: tracker},
 		Limits:   budget.Limits{File: o.MaxFile, Total: o.MaxTotal, Optional: o.MaxOptional},
 		Keys:     o.Identities, SelfContained: o.SelfContained,
-		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave,
+		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave, Hidden: tracker.Hidden,
 	})}
 }
 

@@ -33,6 +33,8 @@ type Options struct {
 	Journal      *journal.Journal
 	// Answered hears that a remote has said something that the last capture did not know.
 	Answered func()
+	// Hidden, if not nil, returns the mount points whose contents this process cannot see.
+	Hidden func() []string
 }
 
 // Capturer holds the latest of the values that captures are made from. It is for one goroutine at a time.

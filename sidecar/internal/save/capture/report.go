@@ -12,6 +12,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -38,6 +39,13 @@ func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) err
 	for _, worktree := range c.disk.Orphans() {
 		skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
 	}
+	for _, path := range c.hiddenMounts() {
+		root, _ := c.disk.RootOf(path)
+		rel, _ := tree.Beneath(path, string(root.Path))
+		skips = append(skips, api.Skip{Path: root.Name(rel), Reason: api.ReasonUnreadable, Tier: api.TierRepository})
+		capture.Warnings = append(capture.Warnings, fmt.Sprintf("%q was mounted on top of the overlay, where tuck cannot read it: "+
+			"unmount it, or stop tuck, unmount the overlay and mount it first", path))
+	}
 	unusable := c.disk.Unusable()
 	for _, dir := range slices.Sorted(maps.Keys(unusable)) {
 		capture.Warnings = append(capture.Warnings, fmt.Sprintf("the repository %q is saved as plain files: %s", dir, unusable[dir]))
@@ -52,6 +60,17 @@ func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) err
 	content.Complete = content.RecoveryPoint && !report.Lacks(api.TierAgent)
 	capture.Content = content
 	return context.Cause(ctx)
+}
+
+// hiddenMounts returns the mount points that would be saved if this process could see into them.
+func (c *Capturer) hiddenMounts() []string {
+	if c.options.Hidden == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(c.options.Hidden()), func(path string) bool {
+		e := c.disk.Lookup(path)
+		return e == nil || e.Dir != nil && e.Dir.Class.Left != ""
+	})
 }
 
 // differing counts the paths in a worktree that are not as in HEAD.

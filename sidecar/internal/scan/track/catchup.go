@@ -175,25 +175,30 @@ func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror, found []writers.F
 
 // NoteRoots learns where the mirror's roots now are.
 func (t *Tracker) NoteRoots(m Mirror) {
-	_, work := m.Roots()
+	roots, work := m.Roots()
+	slices.Sort(roots)
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.work = work
+	t.roots, t.work = roots, work
+	w := t.watcher
+	t.mu.Unlock()
+	if w != nil {
+		t.markMounts(w)
+	}
 }
 
-// Settle calls catchUp soon after a directory appears, so that it is watched, and now and then while some cannot be.
+// Settle calls catchUp soon after a directory appears or is mounted, so that it is watched, and now and then while some cannot be.
 // It returns when ctx ends.
 func (t *Tracker) Settle(ctx context.Context, catchUp func()) {
 	w, _ := t.watchers()
 	for {
-		var poll <-chan time.Time
-		if _, polled := w.Counts(); polled > 0 {
-			poll = time.After(pollEvery)
-		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-poll:
+		case <-time.After(pollEvery):
+			t.markMounts(w)
+			if len(w.Polled()) == 0 {
+				continue
+			}
 		case <-t.unsettled:
 			select {
 			case <-ctx.Done():

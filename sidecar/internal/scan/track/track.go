@@ -32,6 +32,8 @@ type Source interface {
 	// Writers returns the absolute paths that are open or mapped for writing, and Mapped those of them that are mapped.
 	Writers() []string
 	Mapped() []string
+	// Hidden returns the mount points that others see in the workspace, and this process does not.
+	Hidden() []string
 }
 
 // Options says what to track. Paths are absolute.
@@ -58,9 +60,9 @@ type Tracker struct {
 	source  Source
 	// narrow has, for each directory of which only some entries matter, which those are.
 	narrow map[string]func(name string) bool
-	// work are the directories in which a write is a sign of work.
-	work      []string
-	lastWrite time.Time
+	// roots are the tops of the mirror, and work those of them in which a write is a sign of work.
+	roots, work []string
+	lastWrite   time.Time
 	// doubted says why a sweep is due. Swept means that one was made since the last save, other than at the start.
 	doubted, lastSweep string
 	swept              bool
@@ -86,13 +88,13 @@ type backlog struct {
 func New(o Options) *Tracker {
 	return &Tracker{
 		options: o, changed: make(chan struct{}, 1), unsettled: make(chan struct{}, 1),
-		narrow: map[string]func(string) bool{}, work: []string{o.Workspace}, expected: 1,
+		narrow: map[string]func(string) bool{}, roots: []string{o.Workspace}, work: []string{o.Workspace}, expected: 1,
 	}
 }
 
 // Start begins to watch. With a nil source it uses fsnotify for the workspace too.
 func (t *Tracker) Start(source Source) error {
-	w := newWatcher(t.options.CookieDir, t.mark, func(why string) {
+	w := newWatcher(t.options.CookieDir, openMountTable([]string{t.options.Workspace}), t.mark, func(why string) {
 		if t.doubt(why); why == overflow {
 			signal(t.unsettled) // nothing is watched until the sweep
 		}
@@ -264,7 +266,16 @@ func (t *Tracker) Barrier(ctx context.Context) error {
 	if w == nil {
 		return nil
 	}
+	t.markMounts(w)
 	return w.Barrier(ctx)
+}
+
+// Hidden returns the mount points whose contents this process cannot see, because they lie on top of the source.
+func (t *Tracker) Hidden() []string {
+	if source := t.Source(); source != nil {
+		return source.Hidden()
+	}
+	return nil
 }
 
 // Changed receives when there is something new to save.

@@ -108,7 +108,7 @@ func TestAFailedLookIsMadeUpForByASweep(t *testing.T) {
 // fsnotify reports an error when it ends the watch on a directory that was renamed and is gone already.
 func TestDirectoriesThatAreRenamedAndRemovedStopNoBarrier(t *testing.T) {
 	dir := t.TempDir()
-	w := newWatcher(t.TempDir(), func(string, bool) {}, func(string) {})
+	w := newWatcher(t.TempDir(), openMountTable(nil), func(string, bool) {}, func(string) {})
 	defer w.Close()
 	w.Add(dir, 1)
 	for i := range 2000 {

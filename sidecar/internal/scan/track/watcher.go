@@ -27,6 +27,7 @@ type watcher struct {
 	mark      func(path string, tree bool)
 	doubt     func(why string)
 	loops     sync.WaitGroup
+	mounts    *mountTable
 
 	mu sync.Mutex
 	// notify is nil if the kernel refused an instance; then every directory is polled.
@@ -41,8 +42,8 @@ type watcher struct {
 }
 
 // newWatcher starts a watcher. It calls mark for each change, and doubt when it has lost some. Barriers write in cookieDir.
-func newWatcher(cookieDir string, mark func(path string, tree bool), doubt func(why string)) *watcher {
-	w := &watcher{cookieDir: cookieDir, mark: mark, doubt: doubt}
+func newWatcher(cookieDir string, mounts *mountTable, mark func(path string, tree bool), doubt func(why string)) *watcher {
+	w := &watcher{cookieDir: cookieDir, mark: mark, doubt: doubt, mounts: mounts}
 	w.reset()
 	return w
 }
@@ -95,6 +96,7 @@ func (w *watcher) Close() {
 	w.reset()
 	w.mu.Unlock()
 	w.loops.Wait()
+	w.mounts.close()
 }
 
 func (w *watcher) loop(notify *fsnotify.Watcher, failed, intact <-chan struct{}, overflows <-chan os.Signal) {
@@ -204,11 +206,11 @@ func (w *watcher) Add(dir string, inode uint64) {
 	}
 }
 
-// Polled returns the directories that could not be watched.
+// Polled returns the directories whose changes no watch reports.
 func (w *watcher) Polled() []string {
+	dirs := w.mounts.holdersOfFiles()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	dirs := make([]string, 0, len(w.polled))
 	for dir := range w.polled {
 		dirs = append(dirs, dir)
 	}
