@@ -77,10 +77,19 @@ func rank(f File) int {
 // vouches for content read after that, even against a writer that [Finder.Find] cannot see.
 //
 // The kernel notices only the first store to a clean page. So this starts writing the dirty pages out, and does not
-// wait for the disk. It has no effect on a file system without one, such as tmpfs.
+// wait for the disk, except on overlayfs, which passes on only a request to wait. It has no effect on a file system
+// without a disk, such as tmpfs.
 func Expose(file *os.File) error {
 	const everyDirtyPage = unix.SYNC_FILE_RANGE_WAIT_BEFORE | unix.SYNC_FILE_RANGE_WRITE
-	if err := unix.SyncFileRange(int(file.Fd()), 0, 0, everyDirtyPage); err != nil {
+	fd := int(file.Fd())
+	var system unix.Statfs_t
+	err := unix.Fstatfs(fd, &system)
+	if err == nil && system.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		err = unix.Fdatasync(fd)
+	} else {
+		err = unix.SyncFileRange(fd, 0, 0, everyDirtyPage)
+	}
+	if err != nil {
 		return fmt.Errorf("write out %q: %w", file.Name(), err)
 	}
 	return nil

@@ -3,6 +3,7 @@ package writers
 import (
 	"bufio"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -137,11 +138,32 @@ func TestAWriterInAContainerIsFoundUnderOurPath(t *testing.T) {
 }
 
 func TestAStoreAfterExposeMovesTheStatus(t *testing.T) {
-	path := tempDir(t) + "/mapped"
+	// The usual temporary directory may be in memory.
+	disk, err := os.MkdirTemp("/var/tmp", "tuck")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(disk)) })
 	var fs unix.Statfs_t
-	if must(t, unix.Statfs(filepath.Dir(path), &fs)); fs.Type == unix.TMPFS_MAGIC || fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
-		t.Skip("the temporary directory is not directly on a disk")
+	if must(t, unix.Statfs(disk, &fs)); fs.Type == unix.TMPFS_MAGIC {
+		t.Skip("/var/tmp is not on a disk")
 	}
+	t.Run("disk", func(t *testing.T) { requireExposed(t, disk+"/mapped") })
+	t.Run("overlayfs", func(t *testing.T) {
+		for _, name := range []string{"lower", "upper", "work", "merged"} {
+			must(t, os.Mkdir(filepath.Join(disk, name), 0o755))
+		}
+		if err := unix.Mount("overlay", disk+"/merged", "overlay", 0, fmt.Sprintf("lowerdir=%s/lower,upperdir=%[1]s/upper,workdir=%[1]s/work", disk)); err != nil {
+			if os.Getenv("CI") == "true" {
+				t.Fatal(err)
+			}
+			t.Skipf("needs to mount overlayfs: %v", err)
+		}
+		t.Cleanup(func() { must(t, unix.Unmount(disk+"/merged", unix.MNT_DETACH)) })
+		requireExposed(t, disk+"/merged/mapped")
+	})
+}
+
+func requireExposed(t *testing.T, path string) {
+	t.Helper()
 	data := mapFile(t, path, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	data[0] = 1
 	f, err := os.Open(path)
