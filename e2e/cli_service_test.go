@@ -248,3 +248,15 @@ func TestServiceRestartsDuringAStoreOutage(t *testing.T) {
 	}
 	requireMentions(t, service.log(), "service.shutdown_deadline")
 }
+
+func TestServiceRestoresOverTheImageWhenTheStoreAnswersLate(t *testing.T) {
+	m, s3 := newS3Machine(t)
+	m.sh(`put .git/info/exclude '*.out'; put notes; put build.out later; save`)
+	want := m.describe()
+	m.destroy()
+	m.sh(`git clone -q "$ORIGIN" "$W"; cd "$W"; put .git/info/exclude '*.out'; put build.out image`)
+
+	s3.proxy.Inject(s3test.Rule{Key: "head", Times: 1, Fault: s3test.Denied})
+	m.launchService().await("READY=1")
+	requireSame(t, "after the boot", want, m.describe())
+}

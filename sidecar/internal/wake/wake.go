@@ -59,14 +59,19 @@ func New(name string, s restorer, p prompts, m manager) *Waker {
 func (w *Waker) Wake(ctx context.Context, o Options) (api.Woken, error) {
 	woken, err := w.restore(ctx, o)
 	if err != nil {
-		w.manager.RestoreFailed(err)
-		w.manager.Flush(ctx)
-		return api.Woken{}, err
+		return api.Woken{}, w.Fail(ctx, err)
 	}
 	if failure := w.manager.Flush(ctx); failure != "" {
 		woken.Warnings = append(woken.Warnings, "the manager has not been told yet, and the sidecar will try again: "+failure)
 	}
 	return woken, nil
+}
+
+// Fail tells the manager that this machine cannot be woken, and returns the cause.
+func (w *Waker) Fail(ctx context.Context, cause error) error {
+	w.manager.RestoreFailed(cause)
+	w.manager.Flush(ctx)
+	return cause
 }
 
 func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err error) {

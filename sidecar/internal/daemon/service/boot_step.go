@@ -108,7 +108,7 @@ func runBootStep() error {
 // check finds which restore, if any, this VM needs.
 func check(ctx context.Context, settings *access.Settings) (reply bootReply, err error) {
 	cfg := settings.Config
-	release, releaseErr := settings.ReadRelease() // which matters only to a restore
+	release, _ := settings.ReadRelease() // a restore reads it again, and reports the failure
 	e, err := engine.Open(cfg, access.Needs{Hook: true}, engine.Options{})
 	if err != nil {
 		return reply, err
@@ -121,13 +121,12 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 	// A release proves that there was work: if the store has none, the restore must fail, not the session start afresh.
 	released := len(bytes.TrimSpace(release)) > 0
 	needed, err := e.Session.NeedsRestore(ctx)
+	if err != nil { // the network may have been slow to come up
+		needed, err = e.Session.NeedsRestore(ctx)
+	}
 	switch {
 	case err != nil:
-		// The store cannot say. A restore will fail for the same cause, and tell the manager.
-		reply.Woken, err = e.Wake(ctx, wake.Options{Release: release, ReleaseErr: releaseErr})
-		if api.CodeOf(err) == api.CodeUnknownSession && !released {
-			err = nil
-		}
+		return reply, e.Waker.Fail(ctx, err)
 	case needed, released && !claimed:
 		reply.Next = stepRestore
 	case claimed && outrun(ctx, e, release):
