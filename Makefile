@@ -3,7 +3,7 @@
 # make test      all tests; those that lack a prerequisite are skipped
 # make test-agents  the four coding agents, installed from npm, against a mock model
 # make lint      go vet and golangci-lint
-# make compat    check that all that the last release offered is still there
+# make compat    check that programs written for the releases' documented interfaces still work
 # make bench     the benchmarks; TUCK_BENCH_LINUX names a Linux repository for the large ones
 # make soak      all tests under the race detector, with large counts and fresh seeds
 # make install   the binary, units, man pages and completions, under PREFIX
@@ -78,7 +78,7 @@ lint: golangci-lint
 	go vet -tags faults ./sidecar/internal/fault
 	golangci-lint run
 
-RELEASED ?= aebecc8
+RELEASED ?= aebecc8 fc80877
 compat: apidiff
 	.ci/compat $(RELEASED)
 

@@ -129,13 +129,9 @@ func (s *Scratch) Unbundle(ctx context.Context, bundle io.Reader, name string) e
 	return c.run(ctx)
 }
 
-// Patch writes the difference between two trees as `git diff` would. The empty ID is the empty tree.
-func (s *Scratch) Patch(ctx context.Context, w io.Writer, from, to ID, prefix string) error {
-	return s.PatchPaths(ctx, w, from, to, prefix, nil)
-}
-
-// PatchPaths is Patch for some files and directories only, or for all if there are none.
-func (s *Scratch) PatchPaths(ctx context.Context, w io.Writer, from, to ID, prefix string, paths []string) error {
+// Patch writes the difference between two trees as `git diff` would, for the given paths or else for all. The empty ID is
+// the empty tree.
+func (s *Scratch) Patch(ctx context.Context, w io.Writer, from, to ID, prefix string, paths []string) error {
 	empty := s.Format.Sum(Tree, nil)
 	c := s.git("diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--src-prefix=a/"+prefix, "--dst-prefix=b/"+prefix,
 		cmp.Or(from, empty).String(), cmp.Or(to, empty).String(), "--")

@@ -120,12 +120,6 @@ func (x *Index) Find(path string) *IndexEntry {
 	return nil
 }
 
-// Beneath reports whether any entry lies under dir.
-func (x *Index) Beneath(dir string) bool {
-	i := x.Search(dir + "/")
-	return i < len(x.Entries) && strings.HasPrefix(x.Entries[i].Path, dir+"/")
-}
-
 // UndoIDs returns the blobs that the resolve-undo extension names.
 func (x *Index) UndoIDs(f Format) []ID {
 	var ids []ID

@@ -61,15 +61,6 @@ func (p *Pack) Has(id ID) bool {
 	return found
 }
 
-// Intact reports whether the pack's file is still in its repository.
-func (p *Pack) Intact() bool {
-	if p.file == nil {
-		return len(p.objects) == 0
-	}
-	_, err := os.Stat(p.file.Name())
-	return err == nil
-}
-
 // IDs returns the objects, sorted.
 func (p *Pack) IDs() []ID { return slices.Sorted(maps.Keys(p.objects)) }
 

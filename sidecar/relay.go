@@ -18,18 +18,14 @@ func orThroughSidecar[Result any](ctx context.Context, l *Local, own func(sessio
 	sidecar := l.Client()
 	if cfg := l.config(); cfg.DefaultStore || cfg.DefaultSession {
 		if l.servedBy(ctx, sidecar) {
-			if result, err := ask(sidecar); api.CodeOf(err) != api.CodeUnknownRoute { // which an older sidecar answers
-				return result, err
-			}
+			return ask(sidecar)
 		}
 		return onStore(l, own)
 	}
 	result, err := onStore(l, own)
 	lacksKeys := slices.Contains([]api.Code{api.CodeStoreDenied, api.CodeWrongKey, api.CodeConfig}, api.CodeOf(err))
 	if lacksKeys && l.servedBy(ctx, sidecar) {
-		if relayed, relayErr := ask(sidecar); api.CodeOf(relayErr) != api.CodeUnknownRoute {
-			return relayed, relayErr
-		}
+		return ask(sidecar)
 	}
 	return result, err
 }
@@ -39,9 +35,7 @@ func sidecarFirst[Result any](ctx context.Context, l *Local, own func(session.Op
 	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	if sidecar := l.Client(); l.servedBy(brief, sidecar) {
-		if result, err := ask(sidecar); api.CodeOf(err) != api.CodeUnknownRoute {
-			return result, err
-		}
+		return ask(sidecar)
 	}
 	return orThroughSidecar(ctx, l, own, ask)
 }

@@ -136,5 +136,5 @@ func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string, p
 			scratch = p.Repo.Scratch
 		}
 	}
-	return scratch.PatchPaths(ctx, w, trees[0], trees[1], prefix, paths)
+	return scratch.Patch(ctx, w, trees[0], trees[1], prefix, paths)
 }
