@@ -29,8 +29,8 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 	}
 	defer e.Close()
 	saved, err = e.Checkpoints.Save(ctx, adopt)
-	if err == nil && l.config().DefaultStore {
-		saved.Warnings = append(saved.Warnings, access.DefaultStoreWarning(l.config()))
+	if local := l.config().LocalStore(); err == nil && local != nil {
+		saved.Warnings = append(saved.Warnings, local.Message+": "+local.Hint)
 	}
 	return saved, err
 }

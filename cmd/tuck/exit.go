@@ -39,8 +39,11 @@ func (c *cli) exit(err error) int {
 		fmt.Fprintf(c.stderr, "tuck: %s [%s]\n", indented(failure.Message, "  "), escape(failure.Code))
 		fmt.Fprintf(c.stderr, "hint: %s\n", indented(failure.Hint, "  "))
 	}
-	if failure.Code == api.CodeUsage || failure.Code == api.CodeConfig {
+	switch failure.Code {
+	case api.CodeUsage, api.CodeConfig:
 		return int(exitUsage)
+	case api.CodePartial:
+		return int(exitPartial)
 	}
 	return int(exitFailed)
 }

@@ -17,6 +17,7 @@ func (c *cli) run() *cobra.Command {
 		Short: "Run the sidecar: watch, checkpoint and decide sleep",
 		Long: `Watch the workspace, save a checkpoint while anything is unsaved, decide when the
 VM may sleep, and answer on the socket. SIGTERM or SIGINT ends it, after a last save.
+Exit code 3 means that this save left work out.
 
 With --service it first restores the session if this VM has not, waits for a
 workspace that does not exist yet, and refuses the default store.

@@ -17,7 +17,8 @@ func (c *cli) save() *cobra.Command {
 		Use:   "save",
 		Short: "Save a snapshot now",
 		Long: `Save a snapshot: through the sidecar if one serves this workspace, and otherwise
-by scanning it. Exit code 3 means that the snapshot is stored, but partial.`,
+by scanning it. Exit code 3 means that the snapshot is stored, but partial.
+It fails if this VM does not own the session, so that the work went to a side line.`,
 		Args: noArgs,
 		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
 			saved, err := withProgress(ctx, c, "saving", func(ctx context.Context) (api.Saved, error) { return tuck.Save(ctx, adopt) })
@@ -28,6 +29,9 @@ by scanning it. Exit code 3 means that the snapshot is stored, but partial.`,
 				return err
 			}
 			c.warn(saved.Warnings...)
+			if saved.Side {
+				return api.Errorf(api.CodeFenced, "the work is only in the side snapshot %s, which a wake does not take", saved.ID)
+			}
 			if !saved.Complete {
 				return exitPartial
 			}

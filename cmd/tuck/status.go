@@ -50,6 +50,13 @@ func printStatus(w io.Writer, status api.Status) {
 	if status.Progress != nil {
 		field(w, "working", progressText(*status.Progress))
 	}
+	const shown = 5
+	if pending := status.Uploading; pending != nil {
+		field(w, "to upload", fmt.Sprintf("%s in %s", size(pending.Bytes), count(pending.Count, "path")))
+		for _, e := range pending.Entries[:min(len(pending.Entries), shown)] {
+			field(w, "", fmt.Sprintf("%s (%s)", escape(e.Path), size(e.Bytes)))
+		}
+	}
 	if last := status.Last; last != nil {
 		field(w, "last snapshot", fmt.Sprintf("%s, %s (%s)", escape(last.ID), humanize.Time(last.Time), standing(*last)))
 	} else {
@@ -63,7 +70,6 @@ func printStatus(w io.Writer, status api.Status) {
 	field(w, "home", escape(status.Home))
 	field(w, "tracking", trackingText(status))
 	field(w, "", escape(status.TrackerNote))
-	const shown = 5
 	fields(w, "open for writing", status.Writers[:min(len(status.Writers), shown)])
 	if status.WritersTotal > shown {
 		field(w, "", fmt.Sprintf("and %d more", status.WritersTotal-shown))

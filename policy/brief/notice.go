@@ -79,10 +79,16 @@ type Block struct {
 	HookHint string
 	// Fenced means that the VM does not own the session, so that no snapshot of its own can be released.
 	Fenced bool
+	// LocalStore means that the store would be lost with the VM, so that no snapshot in it can be released.
+	LocalStore bool
 }
 
 // Notice returns the text for the chat.
 func (b Block) Notice() string {
+	if b.LocalStore {
+		return "This machine is staying awake, because its work is saved only on the machine itself. Nothing has been lost.\n\n" +
+			"The cause: " + message(b.Cause, 2*maxMessage) + "." + hint(b.Hint)
+	}
 	lines := []string{
 		"This machine is staying awake, because its work could not be saved completely. Nothing has been lost.",
 		"",

@@ -18,7 +18,7 @@ type Started struct{ Rebooted bool }
 
 func (f Started) apply(m *move) {
 	switch {
-	case m.Phase == Active:
+	case m.Phase == Active, m.rules.Refusal.Code != "":
 		m.activity("the sidecar started") // nobody was there to see whether the VM was idle
 	case m.Phase == Released && f.Rebooted:
 		m.activity("the machine was started again")
@@ -116,6 +116,11 @@ func (f Asked) apply(m *move) {
 		return
 	}
 	switch {
+	case m.rules.Refusal.Code != "":
+		if m.Phase != Blocked || f.Retry {
+			m.begin()
+		}
+		return
 	case f.Retry:
 		if m.Release.Fallback || f.Refused {
 			m.withdraw()

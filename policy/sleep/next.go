@@ -69,6 +69,11 @@ func overdue(what string, limit time.Duration, key string) Cause {
 
 // begin starts a new budget.
 func (m *move) begin() {
+	if m.rules.Refusal.Code != "" {
+		m.forget()
+		m.block(m.rules.Refusal)
+		return
+	}
 	m.enter(Saving, 0)
 	m.Attempts, m.WindowEnd, m.RetryAt = 0, m.now+m.rules.Window, m.now
 	m.Cause = Cause{}
@@ -100,11 +105,11 @@ func (m *move) fail(cause Cause) {
 		return
 	}
 	m.enter(Saving, 0)
-	m.RetryAt = m.now + m.rules.RetryDelay
+	m.RetryAt = m.now + min(m.rules.RetryDelay, (m.WindowEnd-m.now)*2/3) // the next try needs time too
 }
 
 func (m *move) giveUp() {
-	if m.rules.Fallback || m.AcceptPartial {
+	if m.rules.Fallback && !m.Cause.Unread || m.AcceptPartial {
 		m.enter(FallingBack, m.rules.Verify)
 		return
 	}

@@ -20,6 +20,8 @@ type Rules struct {
 	Verify, Announce time.Duration
 	// Fallback permits a release that loses work.
 	Fallback bool
+	// Refusal, if it is set, is why this VM may never be released.
+	Refusal Cause
 }
 
 // Phase is how far the VM is on its way to sleep.
@@ -41,6 +43,8 @@ type Cause struct {
 	Code, Message, Hint string
 	// Permanent means that no retry can mend it.
 	Permanent bool
+	// Unread means that the work is on the disk, and the store could take it, but it cannot be read. No fallback gives it up.
+	Unread bool
 }
 
 // Evidence is a snapshot that was verified just now.

@@ -5,12 +5,42 @@ import (
 	"strings"
 )
 
-// Hint says what would make a partial snapshot complete. It is empty if no work was left out.
+// Only returns the part of the report that wanted selects.
+func (s Skipped) Only(wanted func(Tier, Reason) bool) Skipped {
+	only := Skipped{Totals: []SkipTotal{}, Entries: []Skip{}}
+	for _, total := range s.Totals {
+		if wanted(total.Tier, total.Reason) {
+			only.Count, only.Bytes, only.Totals = only.Count+total.Count, only.Bytes+total.Bytes, append(only.Totals, total)
+		}
+	}
+	for _, e := range s.Entries {
+		if wanted(e.Tier, e.Reason) {
+			only.Entries = append(only.Entries, e)
+		}
+	}
+	return only
+}
+
+// Unread returns the work that tuck could not read, whether or not Git ignores it.
+func (s Skipped) Unread() Skipped { return s.Only(isUnread) }
+
+// A worktree outside the roots is optional only if it has no work.
+func isUnread(tier Tier, reason Reason) bool {
+	return reason == ReasonUnreadable || reason == ReasonChanging || reason == ReasonOutsideRoots && tier != TierOptional
+}
+
+// Unsaved returns the work that keeps the VM from sleeping: what makes the snapshot partial, and what could not be read.
+func (s Skipped) Unsaved() Skipped {
+	return s.Only(func(tier Tier, reason Reason) bool {
+		return tier == TierRepository || tier == TierAgent || isUnread(tier, reason)
+	})
+}
+
+// Hint says how to get the unsaved work saved. It is empty if there is none.
 func (s Skipped) Hint() string {
 	var remedies []string
-	for _, total := range s.Totals {
-		remedy := remedyFor(total.Reason)
-		if (total.Tier == TierRepository || total.Tier == TierAgent) && !slices.Contains(remedies, remedy) {
+	for _, total := range s.Unsaved().Totals {
+		if remedy := remedyFor(total.Reason); !slices.Contains(remedies, remedy) {
 			remedies = append(remedies, remedy)
 		}
 	}
@@ -26,7 +56,7 @@ func remedyFor(reason Reason) string {
 	case ReasonUnreadable:
 		return "let the workspace's owner read what is unreadable, or name it in capture.exclude"
 	case ReasonChanging:
-		return "stop the program that keeps writing to the database or the directory, or let it go idle"
+		return "stop the program that keeps writing to the database or the directory, let it go idle, or name it in capture.exclude"
 	case ReasonHistoryTooLarge:
 		return "check with `tuck doctor` that the Git remote answers and holds the history, or raise capture.max_total"
 	case ReasonOutsideRoots:

@@ -8,8 +8,10 @@ const (
 	CodeDeadline          Code = "deadline"
 	CodeInterrupted       Code = "interrupted"
 	CodeNoticeUndelivered Code = "notice_undelivered"
-	CodeHookFailed        Code = "hook_failed"
-	CodeHookRejected      Code = "hook_rejected"
+	// CodeStoreLocal means that the store would be lost with the VM.
+	CodeStoreLocal   Code = "store_local"
+	CodeHookFailed   Code = "hook_failed"
+	CodeHookRejected Code = "hook_rejected"
 	// CodeNoPrompt means that nothing was restored or rewound on this VM, or that its prompt has been taken.
 	CodeNoPrompt Code = "no_prompt"
 )

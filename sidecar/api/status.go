@@ -45,6 +45,8 @@ type Status struct {
 	UnsavedSeconds float64   `json:"unsaved_seconds"`
 	// Progress is set during long work.
 	Progress *Progress `json:"progress,omitempty"`
+	// Uploading is what the newest snapshot lacks because it is still on its way to the store.
+	Uploading *Skipped `json:"uploading,omitempty"`
 
 	Tracker Tracker `json:"tracker"`
 	// TrackerNote says why an overlay that was asked for is not in use, or why it cannot see every change.

@@ -44,6 +44,8 @@ type Order struct {
 	// Seed, if not nil, may add history to a repository's scratch before any is fetched. Calls may overlap.
 	Seed func(context.Context, *Repository)
 
+	// checked, if not nil, remembers the objects of each piece that was read back, so that the piece need not stay.
+	checked map[string]checkedPiece
 	// restoring means that the repositories will stand in the places, and can count only on what stays there.
 	restoring bool
 }

@@ -28,7 +28,7 @@ func (m *Mirror) unpack(ctx context.Context) error {
 	advance := progress.Step(ctx, api.Progress{Step: "download", Total: snapshot.StoredBytes(m.Payloads), Bytes: true})
 	for _, payload := range m.Payloads {
 		wanted := slices.ContainsFunc(payload.Bundles, func(b snapshot.Bundle) bool { return m.Find(b.Repository) != nil })
-		if !wanted || m.order.Versions[payload.ID] == m.Line.PayloadVersion(payload.ID) && m.index(payload) == nil {
+		if !wanted || m.recall(payload) || m.order.Versions[payload.ID] == m.Line.PayloadVersion(payload.ID) && m.index(payload) == nil {
 			advance(payload.Size)
 			continue
 		}
@@ -54,6 +54,9 @@ func (m *Mirror) unpack(ctx context.Context) error {
 			return err
 		}
 		m.order.Versions[payload.ID], m.readBytes = version, m.readBytes+payload.Size
+		if err := m.discard(payload); err != nil {
+			return err
+		}
 	}
 	for _, r := range m.Repos {
 		if err := r.open(ctx); err != nil {
@@ -61,6 +64,32 @@ func (m *Mirror) unpack(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkedPiece is a piece that was read back, at a version.
+type checkedPiece struct {
+	version string
+	objects gitops.IDSet
+}
+
+// discard removes a piece that was read only to be checked. A piece has one bundle.
+func (m *Mirror) discard(payload snapshot.Payload) error {
+	if m.order.checked == nil || !payload.Piece || len(payload.Bundles) != 1 {
+		return nil
+	}
+	r := m.Find(payload.Bundles[0].Repository)
+	m.order.checked[payload.ID] = checkedPiece{m.order.Versions[payload.ID], r.payloads[payload.ID]}
+	delete(m.order.Versions, payload.ID)
+	return r.Scratch.KeepPacks(func(name string) bool { return name != payload.ID })
+}
+
+// recall takes the objects of a discarded piece as checked, if the store still has that piece unchanged.
+func (m *Mirror) recall(payload snapshot.Payload) bool {
+	piece, found := m.order.checked[payload.ID]
+	if found = found && piece.version == m.Line.PayloadVersion(payload.ID); found {
+		m.Find(payload.Bundles[0].Repository).payloads[payload.ID] = piece.objects
+	}
+	return found
 }
 
 func (m *Mirror) index(payload snapshot.Payload) (err error) {
@@ -101,7 +130,8 @@ func (r *Repository) checkObjects(ctx context.Context) error {
 	if err != nil {
 		return Damaged(ctx, err)
 	}
-	if r.partial() { // what it lacks is on its remote
+	missing = slices.DeleteFunc(missing, r.inPayloads) // they were in a discarded piece
+	if r.partial() {                                   // what it lacks is on its remote
 		missing = nil
 	}
 	objects = slices.DeleteFunc(objects, func(o gitops.Named) bool { return r.inPayloads(o.ID) })

@@ -21,7 +21,12 @@ type Shelf struct {
 	Places Places
 	// Versions has the store's version of each payload that was read back. It must not be nil.
 	Versions map[string]string
+
+	checked map[string]checkedPiece
 }
+
+// shelfRoom is the size of the largest snapshot whose pieces a verification keeps on the shelf.
+const shelfRoom = 256 << 20
 
 // order asks for the repositories that wanted selects, or for all if it is nil.
 func (s *Shelf) order(source Source, wanted func(*snapshot.Repository) bool) Order {
@@ -62,12 +67,28 @@ func (s *Shelf) OpenAvailable(ctx context.Context, source Source, wanted func(*s
 
 // Verify proves a way back to a snapshot: each remote holds the prerequisites for good, each payload is in the store
 // and matches its digest, and together they hold every object that the snapshot names.
+//
+// The pieces of a large snapshot are checked one at a time and discarded, so the disk needs no room for a second copy.
 func (s *Shelf) Verify(ctx context.Context, source Source) (api.Verified, error) {
-	m, err := prepare(ctx, source, s.order(source, nil))
+	s.Keep(source)
+	if order := s.order(source, nil); snapshot.StoredBytes(source.Payloads) > shelfRoom {
+		if s.checked == nil {
+			s.checked = map[string]checkedPiece{}
+		}
+		order.checked = s.checked
+		// A later payload may hold a delta on a discarded piece.
+		if verified, err := verify(ctx, source, order); api.CodeOf(err) != api.CodeObjectsMissing {
+			return verified, err
+		}
+	}
+	return verify(ctx, source, s.order(source, nil))
+}
+
+func verify(ctx context.Context, source Source, order Order) (api.Verified, error) {
+	m, err := prepare(ctx, source, order)
 	if err != nil {
 		return api.Verified{}, err
 	}
-	s.clear(m)
 	for _, r := range m.Repos {
 		if err := r.checkRemote(ctx); err != nil {
 			return api.Verified{}, err
@@ -92,18 +113,25 @@ func (s Source) Shown() api.Shown {
 	return shown
 }
 
-// clear removes what the snapshot does not use. What stays by mistake only takes room.
-func (s *Shelf) clear(m *Mirror) {
-	used := func(id string) bool {
-		return slices.ContainsFunc(m.Payloads, func(p snapshot.Payload) bool { return p.ID == id })
+// Keep removes from the shelf all that none of some snapshots uses. What stays by mistake only takes room.
+func (s *Shelf) Keep(sources ...Source) {
+	payloads, repositories := map[string]bool{}, map[string]bool{}
+	for _, source := range sources {
+		for _, p := range source.Payloads {
+			payloads[p.ID] = true
+		}
+		for _, r := range source.Repositories {
+			repositories[r.Key] = true
+		}
 	}
-	maps.DeleteFunc(s.Versions, func(id, _ string) bool { return !used(id) })
+	maps.DeleteFunc(s.Versions, func(id, _ string) bool { return !payloads[id] })
+	maps.DeleteFunc(s.checked, func(id string, _ checkedPiece) bool { return !payloads[id] })
 	entries, _ := os.ReadDir(s.Dir)
 	for _, entry := range entries {
-		if r := m.Find(entry.Name()); r != nil {
-			_ = r.Scratch.KeepPacks(used)
+		if scratch := (gitops.Scratch{Dir: filepath.Join(s.Dir, entry.Name())}); repositories[entry.Name()] {
+			_ = scratch.KeepPacks(func(name string) bool { return payloads[name] })
 		} else {
-			_ = os.RemoveAll(filepath.Join(s.Dir, entry.Name()))
+			_ = os.RemoveAll(scratch.Dir)
 		}
 	}
 }

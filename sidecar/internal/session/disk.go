@@ -6,10 +6,10 @@ import (
 	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
+	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // Source reports the workspace's changes in place of fsnotify.
@@ -31,8 +31,8 @@ type disk struct {
 func newDisk(o Options, dir *stateDir, tracker *track.Tracker) *disk {
 	return &disk{workspace: o.Workspace, dir: dir, tracker: tracker, stopSettling: func() {}, diskLock: make(lock, 1), capturer: capture.New(capture.Options{
 		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: tracker},
-		Limits:   budget.Limits{File: o.MaxFile, Total: o.MaxTotal, Optional: o.MaxOptional},
-		Keys:     o.Identities, SelfContained: o.SelfContained,
+		Limits:   o.Limits, Budget: o.Budget, RemoteStore: store.IsS3(o.StoreName),
+		Keys: o.Identities, SelfContained: o.SelfContained,
 		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave, Hidden: tracker.Hidden,
 	})}
 }

@@ -60,7 +60,7 @@ func (s *Session) draft(ctx context.Context, run *saving) (d *draft, err error) 
 		base, _ := s.queue.nextBase()
 		d.Capture, err = s.capturer.Capture(ctx, capture.Request{
 			Base: base, ID: id, Spares: spares, Carried: s.carrier.Carried,
-			Allowance: run.allowance, Patience: run.patience(), KeepChain: run.Last || run.uploadLimit > 0,
+			Allowance: run.allowance, Patience: run.patience(), Full: run.Full || run.Final, KeepChain: run.Last || run.uploadLimit > 0,
 		})
 		_, run.looked = errors.AsType[capture.Waiting](err)
 		if err != nil {

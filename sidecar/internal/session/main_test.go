@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/shelltest"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -22,7 +23,7 @@ func optionsIn(t testing.TB, dir string) Options {
 	must(t, err)
 	return Options{
 		Name: "work", Workspace: filepath.Join(dir, "workspace"), Home: filepath.Join(dir, "home"), State: filepath.Join(dir, "state"),
-		Store: s, StoreName: "store", Rules: rules, MaxFile: 1 << 30, MaxTotal: 1 << 30, MaxOptional: 1 << 20, Keep: 5,
+		Store: s, StoreName: "store", Rules: rules, Limits: limits, Budget: limits, Keep: 5,
 	}
 }
 
@@ -40,3 +41,5 @@ func save(t testing.TB, s *Session) Saved {
 	must(t, err)
 	return saved
 }
+
+var limits = budget.Limits{File: 1 << 30, Total: 1 << 30, Optional: 1 << 20}

@@ -216,6 +216,7 @@ func (p *publisher) stored(d *draft, uploaded int64, unchanged bool) {
 		clear(p.works)
 	}
 	p.works[m.ID], p.newest = d.Work, &saved.Snapshot
+	p.pending = m.Skipped.Only(func(_ api.Tier, reason api.Reason) bool { return reason == api.ReasonPending })
 }
 
 // carry starts to upload a stored draft's load. A checkpoint first reports the failure of one that it left running.

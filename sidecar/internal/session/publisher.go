@@ -41,6 +41,7 @@ type publisher struct {
 	transcript string
 	fenced     bool
 	newest     *api.Snapshot
+	pending    api.Skipped
 	// works has the fingerprints of the snapshots that this process made.
 	works map[string]string
 	// notices are warnings for the next save.

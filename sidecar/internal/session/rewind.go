@@ -99,6 +99,7 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Re
 	if err != nil {
 		return result, err
 	}
+	s.shelf.Keep(present, target)
 	result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
 		Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.path(vaultDir),
 		Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,

@@ -21,6 +21,8 @@ type SaveOptions struct {
 	// Checkpoint makes no request to the store if nothing has changed. Without labels, it also leaves a long upload
 	// running, and returns the interim snapshot.
 	Checkpoint bool
+	// Full takes all that the operator's limits allow, whatever the budget. So does a final save.
+	Full bool
 	// Final audits the disk and, unless it is the last save, asks the remotes afresh.
 	Final bool
 	// Last means that the VM is going down at the context's deadline. What has not been uploaded by then stays pending.

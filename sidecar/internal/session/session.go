@@ -17,6 +17,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -33,10 +34,11 @@ type Options struct {
 	// Private are paths that are never saved or overwritten.
 	Private []string
 	// Identities decrypt snapshots, and the first encrypts them.
-	Identities                     []age.Identity
-	Rules                          *exclude.Rules
-	MaxFile, MaxTotal, MaxOptional int64
-	SelfContained                  bool
+	Identities []age.Identity
+	Rules      *exclude.Rules
+	// Limits are the operator's, and hold for every save. Budget holds for all but the full ones.
+	Limits, Budget budget.Limits
+	SelfContained  bool
 	// AllowClear lets a save with no identity add to an encrypted session.
 	AllowClear bool
 	// Keep is how many snapshots are retained, besides those of the last Turns turns.
@@ -130,6 +132,8 @@ type Status struct {
 	Fenced bool
 	// Last is the newest snapshot that this process made, found unchanged or restored.
 	Last *api.Snapshot
+	// Pending is what that snapshot left to be uploaded.
+	Pending api.Skipped
 }
 
 // Status never waits for a save.
@@ -137,7 +141,7 @@ func (s *Session) Status() Status {
 	status := Status{Status: s.tracker.Status()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status.Fenced, status.Last = s.fenced, s.newest
+	status.Fenced, status.Last, status.Pending = s.fenced, s.newest, s.pending
 	return status
 }
 

@@ -41,7 +41,7 @@ func newCarrier(o Options, dir *stateDir, ended func()) *carry.Carrier {
 			_ = dir.state.Put(o.key(sparesKey), record)
 		}
 	}
-	return carry.New(carry.Options{Keys: keys, TempDir: dir.path(tempDir), MaxFile: o.MaxFile, Remember: remember, Ended: ended}, hold)
+	return carry.New(carry.Options{Keys: keys, TempDir: dir.path(tempDir), MaxFile: o.Limits.File, Remember: remember, Ended: ended}, hold)
 }
 
 // replacedBy returns the record of a hold, and how the journal must change with it.

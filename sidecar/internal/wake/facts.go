@@ -14,7 +14,7 @@ import (
 // factsOf joins what the store knows with what only the release event may.
 func factsOf(restored session.Restored, release api.Event) brief.Wake {
 	known := brief.Wake{
-		Point: facts.Point(restored.Snapshot, facts.Files(restored.Skipped, isNotCache)), Now: time.Now(),
+		Point: facts.Point(restored.Snapshot, facts.Files(restored.Skipped.Only(isNotCache))), Now: time.Now(),
 		Slept: restored.Slept, Fallback: restored.Fallback, Transcript: cmp.Or(restored.Transcript, release.Transcript),
 		Remote: brief.Remote{
 			Known: restored.Remote.Known, Branch: string(restored.Remote.Branch), Was: restored.Remote.Was,

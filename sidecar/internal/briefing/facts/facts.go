@@ -6,18 +6,11 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Files picks from a report of what was left out.
-func Files(skipped api.Skipped, wanted func(api.Tier, api.Reason) bool) brief.Files {
-	var files brief.Files
-	for _, total := range skipped.Totals {
-		if wanted(total.Tier, total.Reason) {
-			files.Total += total.Count
-		}
-	}
+// Files lists a report of what was left out.
+func Files(skipped api.Skipped) brief.Files {
+	files := brief.Files{Total: skipped.Count}
 	for _, e := range skipped.Entries {
-		if wanted(e.Tier, e.Reason) {
-			files.First = append(files.First, brief.File{Path: string(e.Path), Reason: string(e.Reason), Bytes: e.Bytes, Stale: e.Stale})
-		}
+		files.First = append(files.First, brief.File{Path: string(e.Path), Reason: string(e.Reason), Bytes: e.Bytes, Stale: e.Stale})
 	}
 	return files
 }

@@ -44,6 +44,9 @@ func (b *backend) Status() api.Status {
 		last.Released = status.Release != nil && (last.Released || last.ID == status.Release.Snapshot)
 		status.Last = &last
 	}
+	if changes.Pending.Count > 0 {
+		status.Uploading = &changes.Pending
+	}
 	if !changes.OldestUnsaved.IsZero() {
 		status.UnsavedSeconds = max(0, time.Since(changes.OldestUnsaved).Round(time.Millisecond).Seconds())
 	}

@@ -55,8 +55,6 @@ type entry struct {
 	// notices is where the sidecar reports, as it would to systemd.
 	notices *net.UnixConn
 	readied chan struct{}
-	// partial receives, once the last notice has been read, whether any said that work was left out.
-	partial chan bool
 
 	sidecar, command child
 	// starting means that the sidecar is not ready yet. Stopped then, it would save nothing.
@@ -86,13 +84,13 @@ func (c *child) exitCode() int {
 }
 
 // Enter runs the sidecar, then the command once that is ready, and has the sidecar make its last save when the command
-// ends. It returns the command's exit code, or the sidecar's if that failed, or 3 if work was left out. With no command, only a signal ends it.
+// ends. It returns the command's exit code, or the sidecar's if that is not 0. With no command, only a signal ends it.
 //
 // The command must be the last of the process's arguments.
 func Enter(settings *access.Settings, options Options, command []string) (int, error) {
 	e := &entry{
 		Settings: settings, options: options, log: newLog(options.JSONLog), sidecarArgs: os.Args[:len(os.Args)-len(command)],
-		signals: make(chan os.Signal, 16), children: make(chan os.Signal, 1), readied: make(chan struct{}, 1), partial: make(chan bool, 1),
+		signals: make(chan os.Signal, 16), children: make(chan os.Signal, 1), readied: make(chan struct{}, 1),
 	}
 	signal.Notify(e.signals, relayed...)
 	signal.Notify(e.children, syscall.SIGCHLD)
@@ -124,19 +122,7 @@ func Enter(settings *access.Settings, options Options, command []string) (int, e
 	if err == nil && len(command) > 0 && e.sidecar.status.Signaled() {
 		sidecarCode, err = e.finish(false) // it was killed with the command, as when memory runs out
 	}
-	const exitPartial = 3
-	if sidecarCode == 0 && e.endedPartial() {
-		sidecarCode = exitPartial
-	}
 	return cmp.Or(sidecarCode, commandCode), err
-}
-
-// lastNotice is sent by this process to itself, and so comes after all that the sidecar has sent.
-const lastNotice = "X_TUCK_LAST=1"
-
-func (e *entry) endedPartial() bool {
-	_, err := e.notices.WriteTo([]byte(lastNotice), e.notices.LocalAddr())
-	return err == nil && <-e.partial
 }
 
 func (e *entry) listen() (err error) {
@@ -145,20 +131,13 @@ func (e *entry) listen() (err error) {
 		return fmt.Errorf("listen for the sidecar: %w", err)
 	}
 	go func() {
-		partial := false
-		defer func() { e.partial <- partial }()
 		for buffer := make([]byte, 4096); ; {
 			n, err := e.notices.Read(buffer)
-			switch notice := string(buffer[:max(n, 0)]); {
-			case err != nil, notice == lastNotice:
+			if err != nil {
 				return
-			case notice == partialNotice:
-				partial = true
-			case strings.HasPrefix(notice, daemon.SdNotifyReady):
-				partial = false // a sidecar that starts again makes another last save
-				if len(e.readied) == 0 {
-					e.readied <- struct{}{}
-				}
+			}
+			if strings.HasPrefix(string(buffer[:n]), daemon.SdNotifyReady) && len(e.readied) == 0 {
+				e.readied <- struct{}{}
 			}
 		}
 	}()

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/api"
@@ -51,7 +52,7 @@ type runner struct {
 	progress progress
 }
 
-// Run is the sidecar. When ctx ends it makes a last save, and returns an error if that fails.
+// Run is the sidecar. When ctx ends it makes a last save, and returns an error if that fails or leaves work out.
 func Run(ctx context.Context, settings *access.Settings, options Options) error {
 	log := newLog(options.JSONLog)
 	slog.SetDefault(log)
@@ -126,7 +127,12 @@ func (r *runner) run(ctx context.Context) error {
 	if errors.Is(cause, errNewOwner) {
 		return cause // root must not run Git there again
 	}
-	return errors.Join(cause, r.lastSave(ctx, e))
+	if err := r.lastSave(ctx, e); cause == nil {
+		return err
+	} else if err != nil {
+		r.log.Error("the last save failed", "code", api.CodeOf(err), "error", err)
+	}
+	return cause
 }
 
 // prepare ends with a workspace that exists, whose owner is known.
@@ -191,8 +197,8 @@ func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Eng
 
 	status := b.Status()
 	r.log.Info("watching", "workspace", r.Config.Workspace, "store", r.Config.Store, "session", r.Config.Session, "tracker", status.Tracker)
-	if r.Config.DefaultStore {
-		r.log.Warn("no store is named", "warning", access.DefaultStoreWarning(r.Config))
+	if local := r.Config.LocalStore(); local != nil {
+		r.log.Warn("the VM will never be released", "warning", local.Message, "hint", local.Hint)
 	}
 	r.systemd.ready(statusLine(status))
 
@@ -215,14 +221,16 @@ func (r *runner) lastSave(ctx context.Context, e *engine.Engine) error {
 	if err != nil {
 		return fmt.Errorf("make the last save: %w", err)
 	}
-	if saved.Side {
-		r.log.Warn("the last snapshot is a side snapshot, which a wake does not take: this VM does not own the session", "snapshot", saved.ID)
-	} else if !saved.Complete {
-		r.log.Warn("the last snapshot is partial; `tuck show` names what it lacks", "snapshot", saved.ID, "hint", saved.Skipped.Hint())
-	}
-	if saved.Side || !saved.Complete {
-		r.systemd.partial()
-	}
 	r.log.Info("stopped", "snapshot", saved.ID, "complete", saved.Complete)
+	pending := saved.Skipped.Only(func(_ api.Tier, reason api.Reason) bool { return reason == api.ReasonPending })
+	switch {
+	case saved.Side:
+		return api.Errorf(api.CodeFenced, "this VM does not own the session, so its work is only in the side snapshot %s, which a wake does not take", saved.ID)
+	case pending.Count > 0:
+		return api.Errorf(api.CodePartial, "the last snapshot, %s, is partial: time ran out with %s still to upload", saved.ID, english.Plural(pending.Count, "path", "")).
+			WithHint("`tuck show` names them; run `tuck sleep` before stopping tuck, or raise service.shutdown_deadline")
+	case saved.Skipped.Unsaved().Count > 0:
+		return api.Errorf(api.CodePartial, "the last snapshot, %s, is partial; `tuck show` names what it lacks", saved.ID).WithHint(saved.Skipped.Hint())
+	}
 	return nil
 }

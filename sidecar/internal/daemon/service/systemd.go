@@ -50,12 +50,6 @@ func (s *systemd) stopping(deadline time.Duration) {
 		fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", (deadline+margin).Microseconds()))
 }
 
-// partialNotice is for an entry point. Service managers ignore it.
-const partialNotice = "X_TUCK_PARTIAL=1"
-
-// partial says that a wake would lack some of the work.
-func (s *systemd) partial() { s.notify(partialNotice) }
-
 // feedWatchdog pings only after the real loops have answered, so systemd restarts a sidecar that hangs.
 func (s *systemd) feedWatchdog(ctx context.Context) {
 	limit, err := daemon.SdWatchdogEnabled(false)

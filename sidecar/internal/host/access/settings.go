@@ -2,7 +2,6 @@ package access
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -68,11 +67,6 @@ func (s *Settings) AssumeVacantWorkspace() error {
 	}
 	s.Flags.Workspace = dir
 	return s.Reload()
-}
-
-// DefaultStoreWarning is for whoever saves to a store that nothing named.
-func DefaultStoreWarning(cfg *config.Config) string {
-	return fmt.Sprintf("the default store %q is on this machine, and will not outlive it: name another with --store or TUCK_STORE", cfg.Store)
 }
 
 // NeedWorkspace fails unless the workspace is a directory that exists.

@@ -5,10 +5,12 @@
 package config
 
 import (
+	"math"
 	"os"
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -58,6 +60,8 @@ type Config struct {
 	DefaultSession bool `toml:"-"`
 	DefaultSocket  bool `toml:"-"`
 
+	// limits are the limits on size that were set. The others are as large as can be.
+	limits budget.Limits
 	// written maps a directory to the path that named it, where the two differ by links.
 	written map[string]string
 	// moves are read at the start, since becoming the owner removes the XDG variables.
@@ -152,7 +156,6 @@ func defaults() *Config {
 			IdleAfter:     Duration{15 * time.Minute},
 			Attempts:      3,
 			Window:        Duration{15 * time.Minute},
-			RetryDelay:    Duration{30 * time.Second},
 			BusyFor:       Duration{2 * time.Hour},
 			Fallback:      "always",
 			VerifyTimeout: Duration{5 * time.Minute},
@@ -175,4 +178,35 @@ func (c *Config) Rules() (*exclude.Rules, error) {
 		AgentState: c.Capture.AgentState,
 		Moves:      c.moves,
 	})
+}
+
+// Budget returns the limits on size that checkpoints and turns keep to.
+func (c *Config) Budget() budget.Limits {
+	return budget.Limits{File: int64(c.Capture.MaxFile), Total: int64(c.Capture.MaxTotal), Optional: int64(c.Capture.MaxOptional)}
+}
+
+// Limits returns the limits on size that every save keeps to: those that were set. No release ever rests on a store that
+// is lost with the machine, so there every save keeps to the budget.
+func (c *Config) Limits() budget.Limits {
+	if c.LocalStore() != nil {
+		return c.Budget()
+	}
+	return c.limits
+}
+
+// deriveUnset works out what depends on whether a key was set.
+func (l *loader) deriveUnset() {
+	limit := func(key string, size Size) int64 {
+		if l.entries[key].line == 0 {
+			return math.MaxInt64
+		}
+		return int64(size)
+	}
+	l.limits = budget.Limits{
+		File: limit("capture.max_file", l.Capture.MaxFile), Total: limit("capture.max_total", l.Capture.MaxTotal),
+		Optional: limit("capture.max_optional", l.Capture.MaxOptional),
+	}
+	if l.entries["sleep.retry_delay"].line == 0 { // the last try starts when a fifth of the window is left
+		l.Sleep.RetryDelay.Duration = l.Sleep.Window.Duration * 4 / 5 / time.Duration(max(1, l.Sleep.Attempts-1))
+	}
 }

@@ -106,25 +106,35 @@ type entry struct {
 	value string
 }
 
-// indexEntries goes by dotted key, and stops at a syntax error.
+// indexEntries goes by dotted key in lower case, as the decoder does, and stops at a syntax error.
 func indexEntries(data []byte) map[string]entry {
 	entries := map[string]entry{}
 	var parser unstable.Parser
-	parser.Reset(data)
-	table := ""
-	for parser.NextExpression() {
-		expression := parser.Expression()
-		var parts []string
+	var add func(table string, node *unstable.Node) (key string)
+	add = func(table string, node *unstable.Node) (key string) {
 		line := 0
-		for it := expression.Key(); it.Next(); {
-			parts = append(parts, string(it.Node().Data))
+		key = table
+		for it := node.Key(); it.Next(); {
+			key += strings.ToLower(string(it.Node().Data)) + "."
 			line = parser.Shape(it.Node().Raw).Start.Line
 		}
-		if key := strings.Join(parts, "."); expression.Kind == unstable.KeyValue {
-			entries[table+key] = entry{line, string(expression.Value().Data)}
-		} else {
-			table = key + "."
+		if node.Kind != unstable.KeyValue {
+			return key
 		}
+		entries[strings.TrimSuffix(key, ".")] = entry{line, string(node.Value().Data)}
+		for inner := node.Value().Children(); node.Value().Kind == unstable.InlineTable && inner.Next(); {
+			if inner.Node().Kind == unstable.KeyValue {
+				add(key, inner.Node())
+			}
+		}
+		return table
+	}
+	parser.Reset(data)
+	for table := ""; parser.NextExpression(); {
+		if parser.Expression().Kind != unstable.KeyValue {
+			table = ""
+		}
+		table = add(table, parser.Expression())
 	}
 	return entries
 }

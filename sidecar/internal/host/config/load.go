@@ -41,6 +41,7 @@ func Load(flags Flags) (*Config, error) {
 	if err := l.validate(); err != nil {
 		return nil, err
 	}
+	l.deriveUnset()
 	if err := l.resolve(); err != nil {
 		return nil, err
 	}

@@ -33,15 +33,11 @@ func (l *loader) findNamedOwner() error {
 	return nil
 }
 
-// findWorkspaceOwner lets the nearest existing parent stand for a workspace that is yet to be made.
 func (l *loader) findWorkspaceOwner() error {
 	if l.User != "" || l.Workspace == "" || os.Geteuid() != 0 {
 		return nil
 	}
-	var stat syscall.Stat_t
-	for path := l.Workspace; syscall.Stat(path, &stat) != nil && path != "/"; {
-		path = filepath.Dir(path)
-	}
+	stat := nearestStatus(l.Workspace)
 	if stat.Uid == 0 {
 		return nil
 	}

@@ -83,12 +83,14 @@ func (c *Config) fillDefaults() {
 		c.Session = deriveSession(c.Workspace)
 	}
 	if c.DefaultStore {
-		c.Store = c.xdg("XDG_DATA_HOME", ".local/share", "store")
+		c.Store = c.defaultStore()
 	}
 	if c.State == "" && c.Session != "" {
 		c.State = cmp.Or(c.xdg("XDG_STATE_HOME", ".local/state", c.Session), c.homelessState())
 	}
 }
+
+func (c *Config) defaultStore() string { return c.xdg("XDG_DATA_HOME", ".local/share", "store") }
 
 // xdg returns "" for a user with no home. Root's own XDG variables say nothing about the owner's directories.
 func (c *Config) xdg(variable, underHome, name string) string {

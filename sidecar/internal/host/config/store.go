@@ -3,7 +3,9 @@ package config
 import (
 	"cmp"
 	"path/filepath"
+	"syscall"
 
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
@@ -49,4 +51,27 @@ func (l *loader) fillFromProfile() error {
 		return l.errorf("s3.profile", "the endpoint_url of %q %w", l.S3.Profile, err)
 	}
 	return nil
+}
+
+// LocalStore says why the store will be lost with this machine, or is nil. No VM is released on such a store.
+func (c *Config) LocalStore() *api.Error {
+	if c.DefaultStore || c.Store != "" && c.Store == followLinks(filepath.Join("/", c.defaultStore())) {
+		return api.Errorf(api.CodeStoreLocal, "the default store %q is on this machine, and will not outlive it", c.Store).
+			WithHint("name another with --store or TUCK_STORE")
+	}
+	for _, root := range append([]string{c.Workspace, c.Home}, c.Capture.ExtraRoots...) {
+		if within(c.Store, root) && nearestStatus(c.Store).Dev == nearestStatus(root).Dev {
+			return api.Errorf(api.CodeStoreLocal, "the store %q lies inside %q, and would be lost with it", c.Store, root).
+				WithHint("name a store that outlives this machine; a bucket is written s3://BUCKET/PREFIX")
+		}
+	}
+	return nil
+}
+
+// nearestStatus lets the nearest existing parent stand for a path that is yet to be made.
+func nearestStatus(path string) (stat syscall.Stat_t) {
+	for syscall.Stat(path, &stat) != nil && path != "/" {
+		path = filepath.Dir(path)
+	}
+	return stat
 }

@@ -26,6 +26,8 @@ const (
 	quickUpload   = time.Second
 	// mostPieces makes them larger still in a huge snapshot, whose manifest lists each.
 	mostPieces = 128
+	// largestBases is the size of the largest snapshot whose pieces are also kept on this machine, to make deltas from.
+	largestBases = 256 << 20
 )
 
 // Job is a load that is being uploaded.

@@ -109,7 +109,7 @@ func (p *packer) write(ctx context.Context) (*piece, error) {
 	if err != nil {
 		return nil, err
 	}
-	made := &piece{spool: spool, pack: p.pack, bases: !p.chunks && len(p.borrowed) == 0}
+	made := &piece{spool: spool, pack: p.pack, bases: !p.chunks && len(p.borrowed) == 0 && p.job.load.Total <= largestBases}
 	made.spare.Sent = journal.Sent{Payload: id, Repository: p.Repository, Objects: string(gitops.NewIDSet(blobs))}
 	err = spool.Add(snapshot.Bundle{Repository: p.Repository, Commits: []gitops.ID{commit}}, func(w io.Writer) error {
 		return p.Scratch.WriteBundle(ctx, w, gitops.Bundle{Refs: []gitops.Ref{{Name: "refs/tuck/piece", ID: commit}}, Objects: p.borrowed, Verbatim: p.pack})

@@ -7,6 +7,7 @@ package budget
 
 import (
 	"cmp"
+	"math"
 	"math/bits"
 	"path"
 	"slices"
@@ -48,6 +49,9 @@ func OptionalRank(name string) Rank {
 
 // Limits are in bytes.
 type Limits struct{ File, Total, Optional int64 }
+
+// NoLimits lets everything in.
+var NoLimits = Limits{File: math.MaxInt64, Total: math.MaxInt64, Optional: math.MaxInt64}
 
 // Serve gives out room rank by rank. Give is told how much a rank may have, and returns how much it took.
 func (l Limits) Serve(room int64, give func(rank Rank, room int64) (taken int64)) {

@@ -37,6 +37,8 @@ type Request struct {
 	// Allowance is about how many bytes the payload may hold besides commits and edits. The rest is left pending.
 	Allowance int64
 	Patience  upstream.Patience
+	// Full takes all that the operator's limits allow, whatever the budget.
+	Full bool
 	// KeepChain forbids compaction.
 	KeepChain bool
 

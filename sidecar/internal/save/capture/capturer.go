@@ -25,9 +25,12 @@ import (
 // Options says what to capture.
 type Options struct {
 	layout.Settings
-	Limits        budget.Limits
-	SelfContained bool
-	Keys          snapshot.Keys
+	// Limits are the operator's, and hold for every capture. Budget, which is never larger, holds for all but a full one.
+	Limits, Budget budget.Limits
+	SelfContained  bool
+	// RemoteStore means that the store is on another machine, so that a remote at a local path is no use to a restore.
+	RemoteStore bool
+	Keys        snapshot.Keys
 	// Dir holds the scratch repositories, and TempDir what outlives no process.
 	Dir, TempDir string
 	Journal      *journal.Journal
@@ -172,6 +175,9 @@ func (c *Capturer) Tidy(keep func(payload string) bool, idle bool) {
 			unfinishedBefore = time.Now()
 		}
 		_ = r.scratch.RemovePacks(func(name string) bool { return !keep(name) }, unfinishedBefore)
+	}
+	if len(c.repositories) == 0 { // which are in use is not known before the first survey
+		return
 	}
 	entries, _ := os.ReadDir(c.options.Dir)
 	for _, entry := range entries {

@@ -7,26 +7,30 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/save/budget"
-	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// fit applies the budget: to the histories, and then to the files. It returns, by repository, the large blobs that a
-// history has to wait for.
+// fit applies the limits and the budget: to the histories, and then to the files. It returns, by repository, the large
+// blobs that a history has to wait for.
 func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain []snapshot.Payload) (map[string][]gitstate.Object, error) {
-	room, blobs := c.options.Limits.Total, map[string][]gitstate.Object{}
+	limits, allowed := c.options.Limits, c.options.Budget
+	if req.Full {
+		allowed = limits
+	}
+	blobs := map[string][]gitstate.Object{}
 	for _, s := range shares {
 		if s.git == nil {
 			continue
 		}
 		stock := newStock(s, req, chain)
-		err := c.fitHistory(ctx, s, stock, room)
-		room = max(0, room-s.history.NeededBytes-s.history.StagedBytes)
+		exempt, err := s.storedHistory(ctx, stock, allowed.Total, limits.Total)
+		if err == nil {
+			err = c.fitHistory(ctx, s, stock, min(allowed.Total+exempt, limits.Total))
+		}
 		if err == nil && !s.truncated && req.Allowance != Unlimited {
-			blobs[s.key], err = c.deferBlobs(ctx, s, stock, req.strict)
+			blobs[s.key], err = c.deferBlobs(ctx, s, stock, req.strict, allowed.Optional)
 		}
 		if err != nil {
 			return nil, s.failed(err)
@@ -34,9 +38,22 @@ func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain 
 		if s.truncated {
 			s.lfs.inStorage = nil
 		}
-		room -= s.fitStorage(c.options.Limits, room)
+		taken := s.history.NeededBytes + s.history.StagedBytes
+		limits.Total, allowed.Total = max(0, limits.Total-taken), max(0, allowed.Total-max(0, taken-exempt))
+		limits.Total -= s.fitStorage(limits)
+		allowed.Total = min(allowed.Total, limits.Total)
 	}
-	return blobs, fitFiles(ctx, shares, c.options.Limits, room)
+	return blobs, fileFit{req, shares, chain, limits, allowed}.run(ctx)
+}
+
+// storedHistory returns how much of a history that is over the budget, and within the limit, a full save has stored.
+func (s *share) storedHistory(ctx context.Context, stock *stock, room, limit int64) (int64, error) {
+	whole := s.history.NeededBytes + s.history.StagedBytes
+	if whole <= room || whole > limit || len(stock.chain) == 0 {
+		return 0, nil
+	}
+	unsent, err := s.history.WithoutOptional().Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
+	return max(0, whole-bytesOf(unsent)), err
 }
 
 // fitHistory decides how much of a repository's Git state goes in. What does not fit makes the snapshot partial.
@@ -91,7 +108,7 @@ const (
 
 // deferBlobs returns the blobs that a history would send, if they would hold up the rest. The snapshot then does
 // without the commits or the index that need them.
-func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, strict bool) ([]gitstate.Object, error) {
+func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, strict bool, optionalRoom int64) ([]gitstate.Object, error) {
 	tolerated, manySmall := int64(largeBulk), int64(2*largeBulk)
 	if strict {
 		tolerated, manySmall = smallBulk, 0
@@ -111,7 +128,7 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, stric
 		return blobs, nil
 	}
 	blobs, err := bulk(s.history.WithoutOptional())
-	if err == nil && blobs == nil && s.history.OptionalBytes > 0 && s.history.OptionalBytes <= c.options.Limits.Optional {
+	if err == nil && blobs == nil && s.history.OptionalBytes > 0 && s.history.OptionalBytes <= optionalRoom {
 		blobs, err = bulk(s.history)
 		if blobs != nil {
 			s.history = s.history.WithoutOptional()
@@ -170,72 +187,4 @@ func bytesOf(objects []gitstate.Object) (total int64) {
 		total += object.Bytes
 	}
 	return total
-}
-
-// fitFiles leaves out what does not fit in the room that the histories left. It goes by sizes alone, and looks at
-// single files only if a limit could bind.
-func fitFiles(ctx context.Context, shares []*share, limits budget.Limits, room int64) error {
-	var wanted int64
-	for _, s := range shares {
-		if s.git != nil {
-			wanted += s.history.OptionalBytes
-		}
-		for i := range s.parts {
-			s.parts[i].folder = included(s.parts[i].folder, folder.Deferred)
-			wanted += s.parts[i].folder.Wanted()
-		}
-	}
-	binding := wanted > min(room, limits.Optional)
-	for _, s := range shares {
-		if binding {
-			if err := s.rank(ctx, folder.Unranked); err != nil {
-				return err
-			}
-			continue
-		}
-		for i := range s.parts {
-			s.parts[i].folder = included(s.parts[i].folder, folder.Rationed)
-		}
-	}
-	if binding {
-		limits.Serve(room, func(rank budget.Rank, room int64) int64 { return fitRank(shares, rank, room) })
-	}
-	return nil
-}
-
-// included returns the folder with another chance for the files that have a trait.
-func included(f *folder.Folder, trait folder.Trait) *folder.Folder {
-	files := f.Select(trait)
-	for i := range files {
-		files[i].Left = folder.Included
-	}
-	return f.With(files)
-}
-
-// fitRank shares one rank's room among the parts and, for the last, the commits that only reflogs name.
-func fitRank(shares []*share, rank budget.Rank, room int64) (taken int64) {
-	var demands []budget.Demand
-	var gives []func(share int64) int64
-	for _, s := range shares {
-		for i := range s.parts {
-			p := &s.parts[i]
-			demands, gives = append(demands, p.folder.Demand(rank)), append(gives, func(share int64) (taken int64) {
-				p.folder, taken = p.folder.Fit(rank, share)
-				return taken
-			})
-		}
-		if rank != budget.Optional || s.git == nil || s.history.OptionalBytes == 0 {
-			continue
-		}
-		size := s.history.OptionalBytes
-		demands, gives = append(demands, budget.Demand{Bytes: size, Largest: size}), append(gives, func(share int64) int64 {
-			if size <= share {
-				return size
-			}
-			s.history = s.history.WithoutOptional()
-			s.skips = append(s.skips, api.Skip{Path: s.anchor.Name("logs"), Reason: api.ReasonOverBudget, Tier: api.TierOptional, Bytes: size})
-			return 0
-		})
-	}
-	return budget.Share(demands, room, func(demand int, share int64) int64 { return gives[demand](share) })
 }

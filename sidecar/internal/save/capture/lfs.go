@@ -61,12 +61,12 @@ func (s *share) leaveLFS(q upstream.Question, patience upstream.Patience) <-chan
 }
 
 // fitStorage chooses the content under lfs.storage that goes in, and returns its size.
-func (s *share) fitStorage(limits budget.Limits, room int64) (size int64) {
+func (s *share) fitStorage(limits budget.Limits) (size int64) {
 	s.lfs.inStorage = slices.DeleteFunc(s.lfs.inStorage, func(pointer gitops.Pointer) bool {
 		skip := api.Skip{Path: api.Path(pointer.InStorage(s.git.Git().LFSStorage())), Reason: api.ReasonOverBudget, Tier: api.TierRepository, Bytes: pointer.Size}
 		if pointer.Size > limits.File {
 			skip.Reason = api.ReasonTooLarge
-		} else if size+pointer.Size <= room {
+		} else if size+pointer.Size <= limits.Total {
 			size += pointer.Size
 			return false
 		}

@@ -50,7 +50,7 @@ func (c *Capturer) question(s *share, base Base) upstream.Question {
 	disk := c.disk
 	q := upstream.Question{Repository: s.git, Scratch: s.scratch, SelfContained: c.options.SelfContained, Doomed: func(path string) bool {
 		_, inRoots := disk.RootOf(path)
-		return inRoots
+		return inRoots || c.options.RemoteStore
 	}}
 	for _, r := range base.Repositories {
 		if r.Key == s.key {

@@ -10,6 +10,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/save/upstream"
@@ -232,7 +233,8 @@ func (c *Capturer) surveyParts(ctx context.Context, r *repository, placed []layo
 			}
 		}
 		p.folder = folder.Survey(p.folder, folder.Setting{
-			Path: at.Path, Dir: string(at.At.Path), Root: at.In, Kind: at.Kind, Format: r.scratch.Format, MaxFile: c.options.Limits.File,
+			Path: at.Path, Dir: string(at.At.Path), Root: at.In, Kind: at.Kind, Format: r.scratch.Format,
+			MaxFile: c.options.Budget.File, Limited: c.options.Limits != budget.NoLimits,
 		}, in, hints)
 		if p.GitDir != "" && last != nil && last.Facts != p.checkout.Facts {
 			p.folder = withoutLostLFS(p.folder, p.checkout.Repo.CommonDir)

@@ -44,7 +44,7 @@ func (f *File) reason() api.Reason {
 		return reasons[f.Left]
 	}
 	switch deferred := f.sub.Select(Deferred); {
-	case f.sub.Has(oversize):
+	case f.sub.Has(Oversize):
 		return api.ReasonTooLarge
 	case f.sub.Has(Rationed):
 		return api.ReasonOverBudget

@@ -28,12 +28,12 @@ func (f *Folder) Fit(rank budget.Rank, room int64) (_ *Folder, taken int64) {
 		memo = f.fitted[rank]
 	}
 	switch {
-	case f.Want[rank] == 0 || room == f.Want[rank] && !f.Has(Rationed|oversize):
+	case f.Want[rank] == 0 || room == f.Want[rank] && !f.Has(Rationed|Oversize):
 		return f, room
 	case memo.known && memo.room == room:
 		return f, memo.taken
 	case f.whole():
-		f, taken = f.fitWhole(room == f.Want[rank] && !f.Has(oversize))
+		f, taken = f.fitWhole(room == f.Want[rank] && !f.Has(Oversize))
 	default:
 		f, taken = f.fitShares(rank, room)
 	}
@@ -53,7 +53,7 @@ func ration(it *Item, granted bool) {
 func (f *Folder) fitWhole(granted bool) (*Folder, int64) {
 	files := f.Select(Costly)
 	for i := range files {
-		ration(&files[i].Item, granted)
+		ration(&files[i].Item, granted || files[i].Exempt == FromBudget)
 	}
 	if !granted {
 		return f.With(files), 0
@@ -108,7 +108,7 @@ func (f *Folder) kinds(rank budget.Rank) (kinds [][]unit) {
 	unitOf := map[int]int{}
 	for i := range f.items {
 		file := f.file(i)
-		if file.Rank != rank || !file.costly(file.Entry) || file.Left == TooLarge {
+		if file.Rank != rank || !file.budgeted(file.Entry) || file.Left == TooLarge {
 			continue
 		}
 		at, joined := 0, false

@@ -32,8 +32,11 @@ type Setting struct {
 	Kind      snapshot.PartKind
 	Format    gitops.Format
 	// Umask gives the modes that need no note.
-	Umask   uint32
+	Umask uint32
+	// MaxFile is the cost of the largest file that goes in without an [Exemption].
 	MaxFile int64
+	// Limited means that the operator has set a limit, so the last version of an optional file may be given up for room.
+	Limited bool
 }
 
 // Folder is one directory of a part.
@@ -110,6 +113,8 @@ type Item struct {
 	sub  *Folder
 	Left Left
 	Rank budget.Rank
+	// Exempt lasts until the file changes.
+	Exempt Exemption
 	// Recorded means that the content need not be journaled: the journal has it, or Git's index vouches for it.
 	Recorded bool
 	// Hashed means that the ID was worked out, and the content not staged.
@@ -121,6 +126,17 @@ type Item struct {
 	// logged means that SQLite's log or journal lies beside it. Companion means that it is such a file.
 	logged, companion bool
 }
+
+// Exemption says how much of a checkpoint's budget does not apply to a file.
+type Exemption uint8
+
+// The exemptions.
+const (
+	NotExempt Exemption = iota
+	// FromFileLimit lets a file of any size compete for room. FromBudget lets it in without taking any.
+	FromFileLimit
+	FromBudget
+)
 
 // Version is a file's content in a snapshot, or a whole directory's.
 type Version struct {
@@ -201,6 +217,9 @@ func (it *Item) clean(e *layout.Entry) bool {
 func (it *Item) costly(e *layout.Entry) bool {
 	return e.HasContent() && it.Left.wanted() && !it.Free && (it.Head == nil || it.Head.ID != it.ID)
 }
+
+// budgeted reports whether it takes room in the budget.
+func (it *Item) budgeted(e *layout.Entry) bool { return it.costly(e) && it.Exempt != FromBudget }
 
 func gitMode(e *layout.Entry) gitops.Mode {
 	switch {
@@ -316,7 +335,7 @@ func (f *Folder) settle() {
 		}
 		file := f.file(i)
 		switch costly := it.costly(e); {
-		case costly && file.Cost() > f.setting.MaxFile:
+		case costly && it.Exempt == NotExempt && file.Cost() > f.setting.MaxFile:
 			it.Left = TooLarge
 		case !costly && (it.Left == TooLarge || it.Left == OverBudget):
 			it.Left = Included
@@ -391,8 +410,11 @@ func (f *File) Needs() *content.Content {
 	switch {
 	case f.Left == Included && f.sub == nil:
 		return &f.Content
-	case f.Kept != nil && f.rank() < budget.Settings:
+	case f.Kept != nil && f.keepsVersion():
 		return &f.Kept.Content
 	}
 	return nil
 }
+
+// keepsVersion reports whether the last saved version of what is left out must stay in later snapshots.
+func (f *File) keepsVersion() bool { return !f.folder.setting.Limited || f.rank() < budget.Settings }

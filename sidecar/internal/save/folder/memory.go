@@ -3,7 +3,6 @@ package folder
 import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
-	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -41,13 +40,13 @@ func (r Row) Version(format gitops.Format) Version {
 }
 
 // LastVersion returns what a row holds of something that is left out. A whole directory that is optional gives up its
-// room when it no longer fits.
+// room when it no longer fits within the operator's limits.
 func (f *File) LastVersion(r Row) Version {
 	format := f.folder.setting.Format
 	switch {
 	case f.sub == nil:
 		return r.Version(format)
-	case r.Form != wholeForm || len(r.Object) < format.Size() || f.rank().Tier() == api.TierOptional && f.sub.Has(Rationed|oversize):
+	case r.Form != wholeForm || len(r.Object) < format.Size() || !f.keepsVersion() && f.sub.Has(Rationed|Oversize):
 		return Version{}
 	}
 	files, notes := gitops.ID(r.Object[:format.Size()]), gitops.ID(r.Object[format.Size():])

@@ -144,7 +144,7 @@ func (s surveyor) file(f, old *File) {
 	case *old.Entry != *e || !sameSecrets || !f.sameLogs(old) || old.Form == content.InLFS && !sameBlob(f.Index, old.Index):
 		f.Weight = old.Weight
 	default:
-		f.Content, f.Recorded, f.Hashed, f.Free = old.Content, old.Recorded, old.Hashed, old.Free
+		f.Content, f.Recorded, f.Hashed, f.Free, f.Exempt = old.Content, old.Recorded, old.Hashed, old.Free, old.Exempt
 		f.Compared = old.Compared && sameBlob(f.Index, old.Index)
 		if old.Left == OverBudget || old.Left == OnServer {
 			f.Left = old.Left

@@ -43,11 +43,15 @@ const (
 	Versionless
 	// Unlisted is for a file that is saved as chunks, and was not read to learn which.
 	Unlisted
+	// Oversize is for a file that is left out for its own size.
+	Oversize
+	// Admissible is for a file that is left out for lack of room, although its content is known. Exempted is for one
+	// that takes no room in the budget, although it is costly.
+	Admissible
+	Exempted
 	// Wanted is for a file or a link that no rule leaves out, and Any for all.
 	Wanted
 	Any
-
-	oversize
 	reported
 )
 
@@ -56,6 +60,8 @@ type Tally struct {
 	traits Trait
 	// Want is the cost of the costly files of each rank that are not too large. Largest is that of the largest.
 	Want, Largest [budget.Ranks]int64
+	// Exempt is the cost of the files that take no room in the budget, and ExemptOptional that of the optional ones.
+	Exempt, ExemptOptional int64
 	// Weight estimates the stored size of what goes in.
 	Weight int64
 	// Differing counts the files that are not as in HEAD, and InHead those at a path that HEAD has.
@@ -92,16 +98,17 @@ func (f *File) traits() Trait {
 		when(f.Rank == budget.Unranked, when(costly, Unranked)|when(missing, UnrankedSkip)) |
 		when(f.Rank != budget.Unranked && f.Index == nil && (costly || missing), Ranked) |
 		when(f.Kept == nil && (asOne || missing && e.Dir == nil && !f.folder.inWhole()), Unversioned) |
-		when(stale, Stale|when(f.rank() < budget.Settings, StalePrecious)) | when(missing, Missing) | when(reasons[f.Left] != "", reported)
+		when(stale, Stale|when(stale && f.keepsVersion(), StalePrecious)) | when(missing, Missing) | when(reasons[f.Left] != "", reported)
 	if v := f.version(); v.Form == content.Chunked && v.Details == nil {
 		traits |= Unlisted
 	}
 	traits |= when(f.Kept != nil && f.Kept.Mtime == 0 && f.Kept.Entries == 0, Versionless) | when(e.HasContent() && f.Left.wanted(), Wanted)
+	traits |= when(costly && f.Exempt == FromBudget, Exempted)
 	switch f.Left {
 	case TooLarge:
-		traits |= oversize
+		traits |= Oversize | when(f.ID != "", Admissible)
 	case OverBudget:
-		traits |= Rationed
+		traits |= Rationed | when(f.ID != "", Admissible)
 	case Unreadable, Pending, Changing, Vanished:
 		traits |= when(e.Dir == nil, Deferred)
 	default:
@@ -164,6 +171,7 @@ func (t *Tally) addFolder(name string, sub *Folder) {
 	for rank := range t.Want {
 		t.Want[rank], t.Largest[rank] = t.Want[rank]+sub.Want[rank], max(t.Largest[rank], sub.Largest[rank])
 	}
+	t.Exempt, t.ExemptOptional = t.Exempt+sub.Exempt, t.ExemptOptional+sub.ExemptOptional
 	t.Weight, t.Differing, t.InHead = t.Weight+sub.Weight, t.Differing+sub.Differing, t.InHead+sub.InHead
 	for _, sum := range [...]struct{ total, part *uint64 }{{&t.Work, &sub.Work}, {&t.Contents, &sub.Contents}, {&t.Ignores, &sub.Ignores}} {
 		if *sum.part != 0 {
@@ -185,15 +193,20 @@ func (t *Tally) addFile(f *File) {
 	const entryWeight = 50
 	e := f.Entry
 	costly := f.costly(e)
-	if costly {
+	if f.budgeted(e) {
 		t.Want[f.Rank], t.Largest[f.Rank] = t.Want[f.Rank]+f.demand(), max(t.Largest[f.Rank], f.demand())
+	} else if costly {
+		t.Exempt += f.Cost()
+		if f.Rank >= budget.Settings {
+			t.ExemptOptional += f.Cost()
+		}
 	}
 	switch {
 	case f.Left == Included && (costly || f.Free) && f.Weight > 0:
 		t.Weight += f.Weight + entryWeight
 	case f.Left == Included && costly:
 		t.Weight += f.Cost() + entryWeight
-	case f.Kept != nil && f.Rank < budget.Settings:
+	case f.Kept != nil && f.keepsVersion():
 		t.Weight += f.Kept.Weight
 	}
 	if f.Left == Included && !f.clean(e) && e.Name != ".git" {

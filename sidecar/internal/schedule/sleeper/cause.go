@@ -24,11 +24,13 @@ var broken = []api.Code{
 	api.CodeRecordIncomplete, api.CodeObjectsMissing, api.CodeHistoryUnavailable,
 }
 
-// partialError is a snapshot that was saved, but left work out.
+const keepsUnread = "work that tuck cannot read is given up only by `tuck sleep --accept-partial`"
+
+// partialError is a snapshot that was saved, but left work out. It holds the report of that work.
 type partialError struct{ skipped api.Skipped }
 
 func (e partialError) Error() string {
-	work := facts.Files(e.skipped, isRequired)
+	work := facts.Files(e.skipped)
 	if len(work.First) == 0 {
 		return "the snapshot is partial"
 	}
@@ -47,7 +49,11 @@ func causeOf(err error) sleep.Cause {
 	if partial, ok := errors.AsType[partialError](err); ok {
 		cause.Code = string(api.CodePartial)
 		cause.Hint = hook.Clip(partial.skipped.Hint())
-		cause.Permanent = staysPartial(partial.skipped)
+		// A database may pause, and a remote may answer again.
+		mayPass := partial.skipped.Only(func(_ api.Tier, reason api.Reason) bool {
+			return reason == api.ReasonChanging || reason == api.ReasonHistoryTooLarge
+		})
+		cause.Permanent, cause.Unread = mayPass.Count < partial.skipped.Count, partial.skipped.Unread().Count > 0
 	}
 	return cause
 }
@@ -56,9 +62,15 @@ func causeOf(err error) sleep.Cause {
 // readable without that, a server may pause, and history stops counting when its remote answers again.
 func staysPartial(skipped api.Skipped) bool {
 	passing := []api.Reason{api.ReasonUnreadable, api.ReasonChanging, api.ReasonHistoryTooLarge}
-	return slices.ContainsFunc(skipped.Totals, func(t api.SkipTotal) bool {
-		return isRequired(t.Tier, t.Reason) && !slices.Contains(passing, t.Reason)
-	})
+	return slices.ContainsFunc(skipped.Unsaved().Totals, func(t api.SkipTotal) bool { return !slices.Contains(passing, t.Reason) })
+}
+
+// requireAll fails if a snapshot lacks work that keeps the VM from sleeping.
+func requireAll(skipped api.Skipped) error {
+	if unsaved := skipped.Unsaved(); unsaved.Count > 0 {
+		return partialError{unsaved}
+	}
+	return nil
 }
 
 func errorOf(cause sleep.Cause) *api.Error {
@@ -68,8 +80,5 @@ func errorOf(cause sleep.Cause) *api.Error {
 	return &api.Error{Code: api.Code(cause.Code), Message: cause.Message, Hint: cause.Hint}
 }
 
-func isRequired(tier api.Tier, _ api.Reason) bool {
-	return tier == api.TierRepository || tier == api.TierAgent
-}
 func isWork(tier api.Tier, _ api.Reason) bool      { return tier != api.TierNever }
 func isHistory(_ api.Tier, reason api.Reason) bool { return reason == api.ReasonHistoryTooLarge }

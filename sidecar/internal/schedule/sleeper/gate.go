@@ -6,7 +6,6 @@ import (
 
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -50,8 +49,9 @@ func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (o session.Sa
 		g.dueNow, g.prover.stopCheckpoint = false, stop
 		// A checkpoint would go on trusting the remote's last silence.
 		last, _ := g.prover.saver.Last()
-		o.Final = g.record.Policy.Liftable() && facts.Files(last.Skipped, isHistory).Total > 0
-		o.Checkpoint = !o.Final
+		o.Final = g.record.Policy.Liftable() && last.Skipped.Only(isHistory).Count > 0
+		// A snapshot that may inherit a release, or lift a block, must hold what a final one would.
+		o.Checkpoint, o.Full = !o.Final, g.record.Policy.Phase != sleep.Active
 		return true
 	})
 	if !admitted {
@@ -85,8 +85,8 @@ func (g *Gate) follow(ctx context.Context, before sleep.State, saved session.Sav
 	case before.Phase == sleep.Released:
 		return g.inherit(ctx, before, saved)
 	case !g.policy().Liftable(), staysPartial(saved.Skipped):
-	case !saved.Complete:
-		return partialError{saved.Skipped}
+	case requireAll(saved.Skipped) != nil:
+		return requireAll(saved.Skipped)
 	default:
 		if _, err := g.prover.verify(ctx, saved.ID); err != nil {
 			return err
@@ -104,7 +104,7 @@ func (g *Gate) inherit(ctx context.Context, p sleep.State, saved session.Saved) 
 	case saved.Work != p.Release.Work:
 		g.void(p.Step, workChanged)
 		return nil
-	case !saved.Complete && !p.Release.Fallback:
+	case requireAll(saved.Skipped) != nil && !p.Release.Fallback:
 		g.void(p.Step, "a later snapshot is partial")
 		return nil
 	}

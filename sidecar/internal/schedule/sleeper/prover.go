@@ -45,8 +45,8 @@ func (v *prover) try(ctx context.Context, p sleep.State) error {
 	if err != nil {
 		return err
 	}
-	if !saved.Complete {
-		return partialError{saved.Skipped}
+	if err := requireAll(saved.Skipped); err != nil {
+		return err
 	}
 	if _, err := v.verify(ctx, saved.ID); err != nil {
 		return err
@@ -73,7 +73,7 @@ func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
 
 func (v *prover) proveComplete(p sleep.State, saved session.Saved) {
 	evidence, plan := sleep.Evidence{Snapshot: saved.ID, Work: saved.Work}, plan{}
-	if leftOut := facts.Files(saved.Skipped, isWork); leftOut.Total > 0 {
+	if leftOut := facts.Files(saved.Skipped.Only(isWork)); leftOut.Total > 0 {
 		plan.Notice = brief.LeftOut(leftOut)
 		evidence.Topic = topic(plan.Notice)
 	}
@@ -103,6 +103,9 @@ func (v *prover) fallBack(ctx context.Context, p sleep.State) error {
 	if err != nil {
 		return err
 	}
+	if unread := point.Skipped.Unread(); unread.Count > 0 && !p.AcceptPartial {
+		return fmt.Errorf("%w; %s", partialError{unread}, keepsUnread)
+	}
 	leavesOut := !point.Complete || p.Cause.Code == string(api.CodePartial)
 	if leavesOut && !p.AcceptPartial && v.opts.Config.Sleep.Fallback == "unless-files-left-out" {
 		return api.Errorf(api.CodePartial, "files would be left out, and sleep.fallback is set to unless-files-left-out")
@@ -125,7 +128,7 @@ func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 		return err
 	}
 	v.porter.beforeRelease(ctx, saved.ID, began, p.PhaseEnd)
-	if saved.Complete {
+	if requireAll(saved.Skipped) == nil {
 		v.proveComplete(p, saved)
 	} else {
 		v.proveFallback(ctx, p, point.Shown, saved.Work)
@@ -176,7 +179,7 @@ func (v *prover) proveFallback(ctx context.Context, p sleep.State, point api.Sho
 		lost, total = nil, -1
 	}
 	notice := brief.Fallback{
-		Point: facts.Point(point.Snapshot, facts.Files(point.Skipped, isWork)),
+		Point: facts.Point(point.Snapshot, facts.Files(point.Skipped.Only(isWork))),
 		Cause: p.Cause.Message, Lost: facts.LostFiles(lost, total),
 	}.Notice()
 	v.prove(p,

@@ -125,13 +125,14 @@ func blockCause(p sleep.State) sleep.Cause {
 func unheard(p sleep.State) bool { return p.Obstacle.Code == string(api.CodeNoticeUndelivered) }
 
 func (l *ledger) obstacle(p sleep.State) string {
-	return cmp.Or(p.Obstacle.Message, noFallback(l.opts.Config))
+	return cmp.Or(p.Obstacle.Message, noFallback(l.opts.Config), keepsUnread)
 }
 
 func (l *ledger) blockNotice(p sleep.State) string {
 	const fenced = string(api.CodeFenced)
 	cause := cmp.Or(p.Cause, p.Obstacle)
 	block := brief.Block{Cause: cause.Message, Hint: cause.Hint, Obstacle: l.obstacle(p), Fenced: cause.Code == fenced || p.Obstacle.Code == fenced}
+	block.LocalStore = cause.Code == string(api.CodeStoreLocal)
 	if unheard(p) {
 		block.Cause, block.Hint, block.HookHint = p.Cause.Message, p.Cause.Hint, p.Obstacle.Hint
 	}

@@ -92,11 +92,15 @@ func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
 }
 
 func rulesOf(c *config.Config) sleep.Rules {
+	var refusal sleep.Cause
+	if local := c.LocalStore(); local != nil {
+		refusal = causeOf(local)
+	}
 	return sleep.Rules{
 		IdleAfter: c.Sleep.IdleAfter.Duration, BusyFor: c.Sleep.BusyFor.Duration,
 		Attempts: c.Sleep.Attempts, Window: c.Sleep.Window.Duration, RetryDelay: c.Sleep.RetryDelay.Duration,
 		Verify: c.Sleep.VerifyTimeout.Duration, Announce: c.Hook.Timeout.Duration,
-		Fallback: noFallback(c) == "",
+		Fallback: noFallback(c) == "", Refusal: refusal,
 	}
 }
 
