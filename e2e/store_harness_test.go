@@ -32,6 +32,7 @@ func (m *machine) useServer(kind s3test.Kind) *s3World {
 	server := s3test.Start(m.t, kind)
 	world := &s3World{server, server.Proxy()}
 	m.setStore("s3://" + s3test.Bucket + "/fleet")
+	m.setenv("TUCK_ALLOW_CLEAR", "true")
 	for name, value := range world.proxy.Env() {
 		m.setenv(name, value)
 	}

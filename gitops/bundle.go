@@ -114,19 +114,41 @@ var ErrNotBundle = errors.New("not a Git bundle")
 
 // Unbundle checks a bundle's objects and adds them as the pack with this name. Its delta bases must be here.
 func (s *Scratch) Unbundle(ctx context.Context, bundle io.Reader, name string) error {
-	in := bufio.NewReaderSize(bundle, 64<<10)
-	for first := true; ; first = false {
-		line, err := in.ReadSlice('\n')
-		if err != nil || first && !strings.HasSuffix(string(line), " git bundle\n") {
-			return errors.Join(ErrNotBundle, err)
-		}
-		if len(line) == 1 {
-			break
-		}
+	in, err := packIn(bundle)
+	if err != nil {
+		return err
 	}
 	c := s.git("index-pack", "--stdin", "--fix-thin", "--index-version=2", "--no-rev-index", s.packPath(name, ".pack"))
 	c.stdin, c.settings = in, frugal
 	return c.run(ctx)
+}
+
+// SalvageBundle stores those of a bundle's objects that are not deltas on a missing one.
+func (s *Scratch) SalvageBundle(ctx context.Context, bundle io.Reader) error {
+	in, err := packIn(bundle)
+	if err != nil {
+		return err
+	}
+	c := s.git("unpack-objects", "-q", "-r")
+	c.stdin, c.settings = in, frugal
+	if err := c.run(ctx); !Refused(err) { // Git complains of those deltas once it has stored all else
+		return err
+	}
+	return nil
+}
+
+// packIn skips a bundle's header.
+func packIn(bundle io.Reader) (io.Reader, error) {
+	in := bufio.NewReaderSize(bundle, 64<<10)
+	for first := true; ; first = false {
+		line, err := in.ReadSlice('\n')
+		if err != nil || first && !strings.HasSuffix(string(line), " git bundle\n") {
+			return nil, errors.Join(ErrNotBundle, err)
+		}
+		if len(line) == 1 {
+			return in, nil
+		}
+	}
 }
 
 // Patch writes the difference between two trees as `git diff` would, for the given paths or else for all. The empty ID is

@@ -15,12 +15,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
-// Flags holds what the command line said. Empty means not given.
-type Flags struct {
-	Workspace, Store, Session, Home, State, Socket, User, Config, Release string
-
-	Overlay *bool
-}
+// Flags holds what the command line said.
+type Flags = config.Flags
 
 // Local is tuck on this machine, with its settings checked. A process may call Client and String freely, and one other method once.
 type Local struct {
@@ -29,7 +25,7 @@ type Local struct {
 
 // Load reads the flags, the environment and the config file.
 func Load(flags Flags) (*Local, error) {
-	settings, err := access.Load(config.Flags(flags))
+	settings, err := access.Load(flags)
 	if err != nil {
 		return nil, err
 	}

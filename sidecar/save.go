@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"context"
-	"os"
 	"sync"
 	"time"
 
@@ -35,21 +34,18 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 	return saved, err
 }
 
-// saveRequest insists on the settings that the caller chose. Those of the system's config file are not among them: the
-// service may override them from an environment that the caller cannot read.
+// saveRequest insists on the settings that the caller chose.
 func (l *Local) saveRequest(adopt bool) api.SaveRequest {
-	chosen := func(flag, variable string) bool {
-		return flag != "" || os.Getenv(variable) != "" || l.config().NamedFile
+	cfg := l.config()
+	request := api.SaveRequest{Adopt: adopt, Workspace: api.Path(cfg.Workspace)}
+	if cfg.Chosen("home") {
+		request.Home = api.Path(cfg.Home)
 	}
-	request := api.SaveRequest{Adopt: adopt, Workspace: api.Path(l.config().Workspace)}
-	if chosen(l.settings.Flags.Home, "TUCK_HOME") {
-		request.Home = api.Path(l.config().Home)
+	if cfg.Chosen("store") && !cfg.DefaultStore {
+		request.Store = api.Path(cfg.Store)
 	}
-	if chosen(l.settings.Flags.Store, "TUCK_STORE") && !l.config().DefaultStore {
-		request.Store = api.Path(l.config().Store)
-	}
-	if chosen(l.settings.Flags.Session, "TUCK_SESSION") && !l.config().DefaultSession {
-		request.Session = l.config().Session
+	if cfg.Chosen("session") && !cfg.DefaultSession {
+		request.Session = cfg.Session
 	}
 	return request
 }
@@ -69,6 +65,9 @@ func (l *Local) Sleep(ctx context.Context, request api.SleepRequest) (api.Decide
 		return api.Decided{}, err
 	}
 	defer e.Close()
+	if err := e.Session.CheckKey(ctx); err != nil {
+		return api.Decided{}, err
+	}
 	if err := e.Session.Watch(ctx, nil); err != nil {
 		return api.Decided{}, err
 	}

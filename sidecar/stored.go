@@ -60,8 +60,8 @@ func (l *Local) Export(ctx context.Context, id, output string, paths []string) (
 }
 
 // GC deletes the objects that no snapshot needs, if they are older than the given age.
-func (l *Local) GC(ctx context.Context, olderThan time.Duration, dryRun bool) (api.Collected, error) {
-	return onStore(l, func(o session.Options) (api.Collected, error) { return session.GC(ctx, o, olderThan, dryRun) })
+func (l *Local) GC(ctx context.Context, olderThan time.Duration, discard, dryRun bool) (api.Collected, error) {
+	return onStore(l, func(o session.Options) (api.Collected, error) { return session.GC(ctx, o, olderThan, discard, dryRun) })
 }
 
 // onStore does work that takes no lock and needs no state.

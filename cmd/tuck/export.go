@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,8 @@ func (c *cli) export() *cobra.Command {
 		Short: "Write a snapshot out as one Git bundle, or as chosen files",
 		Long: `With no paths, write the snapshot to the file TARGET as one Git bundle. With paths,
 write those files and directories beneath the directory TARGET.
-An export takes nothing over.`,
+An export takes nothing over, and only its owner can read it. If the history is gone from
+the remote, an export of paths writes what it can, names the rest, and exits 3.`,
 		Example: `  tuck export -o work.bundle
   tuck export -o rescued src/main.go docs`,
 		Args: cobra.ArbitraryArgs,
@@ -40,7 +42,7 @@ An export takes nothing over.`,
 			if err != nil {
 				return err
 			}
-			return report(c, exported, printExported)
+			return cmp.Or(report(c, exported, printExported), exitFor(exported.Missing))
 		}),
 	}
 	snapshotFlag(verb, &id)
@@ -57,4 +59,5 @@ func printExported(w io.Writer, exported api.Exported) {
 	for _, ref := range exported.Refs {
 		fmt.Fprintf(w, "  %s\n", escape(ref))
 	}
+	printMissing(w, exported.Missing)
 }

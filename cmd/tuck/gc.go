@@ -13,20 +13,21 @@ import (
 )
 
 func (c *cli) gc() *cobra.Command {
-	var dryRun bool
+	var discard, dryRun bool
 	var olderThan time.Duration
 	verb := &cobra.Command{
 		Use:        "gc",
 		SuggestFor: []string{"prune", "clean"},
 		Short:      "Delete what dead VMs left in the store",
-		Long:       "Delete the session's objects that no snapshot needs. It is safe beside a running save.",
-		Args:       noArgs,
+		Long: `Delete the session's objects that no snapshot needs, and all but the newest snapshot of
+each side line that has been quiet for a week. It is safe beside a running save.`,
+		Args: noArgs,
 		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
 			if olderThan < 0 {
 				return api.Errorf(api.CodeUsage, "--older-than must not be negative").WithHint("see `tuck gc --help`")
 			}
 			collected, err := withProgress(ctx, c, "collecting", func(ctx context.Context) (api.Collected, error) {
-				return tuck.GC(ctx, olderThan, dryRun)
+				return tuck.GC(ctx, olderThan, discard, dryRun)
 			})
 			if err != nil {
 				return err
@@ -36,6 +37,7 @@ func (c *cli) gc() *cobra.Command {
 		}),
 	}
 	verb.Flags().BoolVarP(&dryRun, "dry-run", "n", false, "only say what would be deleted")
+	verb.Flags().BoolVar(&discard, "discard", false, "also delete side lines, and the files that restores and rewinds set aside, which may be only copies")
 	verb.Flags().DurationVar(&olderThan, "older-than", time.Hour, "spare objects younger than this, such as 30m or 48h")
 	return verb
 }

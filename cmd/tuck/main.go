@@ -74,7 +74,8 @@ Exit codes: 0 done, 1 failed, 2 usage or config, 3 partial, 4 blocked, 5 busy.`,
 	flags.StringVar(&c.flags.State, "state", "", "the `directory` of tuck's own state (TUCK_STATE)")
 	flags.StringVar(&c.flags.Socket, "socket", "", "the `path` of the sidecar's socket (TUCK_SOCKET)")
 	flags.StringVar(&c.flags.User, "user", "", "the `user` for whom root acts (TUCK_USER; default: the workspace's owner)")
-	flags.StringVar(&c.flags.Config, "config", "", "the config `file` (TUCK_CONFIG; default: /etc/tuck/tuck.toml)")
+	flags.StringVar(&c.flags.Config, "config", "", "the config `file` (TUCK_CONFIG; default: /etc/tuck/tuck.toml, then ~/.config/tuck/tuck.toml)")
+	flags.StringVar(&c.flags.IdentityFile, "identity-file", "", "the `file` of the key that encrypts snapshots (TUCK_IDENTITY_FILE)")
 
 	cobra.EnableCommandSorting = false
 	group := func(title string, verbs ...*cobra.Command) {
@@ -86,7 +87,7 @@ Exit codes: 0 done, 1 failed, 2 usage or config, 3 partial, 4 blocked, 5 busy.`,
 	}
 	group("Save and restore", c.run(), c.status(), c.save(), c.restore(), c.rewind(), c.prompt(), c.warm())
 	group("Sleep", c.sleep(), c.activity(), c.hold(), c.events(), c.agent())
-	group("Work on the store, from any machine", c.list(), c.show(), c.diff(), c.export(), c.verify(), c.gc(), c.doctor())
+	group("Work on the store, from any machine", c.list(), c.show(), c.diff(), c.export(), c.verify(), c.gc(), c.doctor(), c.keygen())
 	group("Look after all of a store's sessions", c.sessions(), c.remove(), c.expire())
 	root.AddCommand(c.docs())
 	root.InitDefaultCompletionCmd()

@@ -31,6 +31,7 @@ ready, passes signals on, makes the last save when that ends, and exits with its
 			return nil
 		},
 		PreRun: func(verb *cobra.Command, _ []string) {
+			c.flags.Service = service
 			if verb.Flags().Changed("overlay") {
 				c.flags.Overlay = &overlay
 			}

@@ -68,6 +68,7 @@ func printStatus(w io.Writer, status api.Status) {
 	}
 	field(w, "session", fmt.Sprintf("%s in %s", escape(status.Session), escape(status.Store)))
 	field(w, "home", escape(status.Home))
+	field(w, "disk", diskText(status))
 	field(w, "tracking", trackingText(status))
 	field(w, "", escape(status.TrackerNote))
 	fields(w, "open for writing", status.Writers[:min(len(status.Writers), shown)])
@@ -114,6 +115,17 @@ func unsavedText(status api.Status) string {
 	}
 	if !status.OldestUnsaved.IsZero() {
 		text += fmt.Sprintf(", the oldest change %v ago", time.Duration(status.UnsavedSeconds)*time.Second)
+	}
+	return text
+}
+
+func diskText(status api.Status) string {
+	text := size(status.StateBytes) + " on this machine"
+	if status.CopyBytes > 0 {
+		text += fmt.Sprintf(" (%s set aside by restores and rewinds, which `tuck gc --discard` deletes)", size(status.CopyBytes))
+	}
+	if status.Last != nil {
+		text += ", " + size(status.StoreBytes) + " in the store"
 	}
 	return text
 }

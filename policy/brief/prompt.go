@@ -33,6 +33,8 @@ type Wake struct {
 	Caches     []Cache
 	CacheTotal int
 	Back       []Returned
+	// InCaches is the work that lies inside caches, and is back.
+	InCaches   []string
 	Remote     Remote
 	Transcript string
 	// TranscriptLost means that the transcript is a file that the snapshot lacks.
@@ -115,6 +117,7 @@ type fields struct {
 	Lost, LostGit, LeftOut, Caches, Newer                            string
 	Changed, Missing, Filled, Secrets                                string
 	Incomplete, DroppedRefs, Back, Rewound, Truncated, RecoveryPoint string
+	InCaches                                                         string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.
@@ -146,9 +149,10 @@ func (w Wake) fields(room int) fields {
 		Snapshot: word(p.ID), SavedAt: when(p.Time), Age: "just now",
 		Commit: word(p.Commit), Position: p.position(), Operation: word(p.Operation), Remote: w.Remote.sentence(),
 		Lost: w.Lost.list(room), LostGit: w.Lost.gitState(), LeftOut: p.LeftOut.list(room / 2),
-		Caches: list(w.Caches, w.CacheTotal, room, Cache.line),
-		Back:   list(w.Back, 0, room/2, Returned.line),
-		Newer:  list(w.Newer, 0, room/4, dated), Rewound: list(w.Rewound, 0, room/4, dated),
+		Caches:   list(w.Caches, w.CacheTotal, room, Cache.line),
+		InCaches: list(w.InCaches, 0, room/2, func(path string) string { return quote(path, maxName) }),
+		Back:     list(w.Back, 0, room/2, Returned.line),
+		Newer:    list(w.Newer, 0, room/4, dated), Rewound: list(w.Rewound, 0, room/4, dated),
 	}
 	w.addDifferences(&f, room/2)
 	// Two machines' clocks may differ, and a snapshot must not seem to come from the future.
@@ -170,7 +174,7 @@ func (w Wake) fields(room int) fields {
 func (r Returned) line() string {
 	switch name := quote(r.Path, maxName); {
 	case r.Shared:
-		return name + ": a shared copy for the same lock files, without any change that was made to it by hand"
+		return name + ": a shared copy for the same lock files"
 	case r.OtherTime:
 		return name + ": a copy for the same lock files, from another time than the snapshot"
 	default:

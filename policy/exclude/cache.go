@@ -1,6 +1,7 @@
 package exclude
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -138,9 +139,12 @@ func memberRebuild(dir string, e Evidence) string {
 	return npmInstall
 }
 
-// Work reports whether p is, or lies beneath, something that people edit inside a cache, such as a pnpm patch in
-// progress. It is as precious as an untracked file, although Git ignores it.
+// Work reports whether p is, or lies beneath, something that people have edited inside a cache: a pnpm patch in
+// progress, or one of [Machine.Kept]. It is as precious as an untracked file, although Git ignores it.
 func (r *Rules) Work(p Place) bool {
+	if len(r.keptInRoot) > 0 && selfOrParent(p.Path, func(path string) bool { return r.keptInRoot[path] }) {
+		return true
+	}
 	parent := ""
 	for name := range strings.SplitSeq(p.Path, "/") {
 		if slices.Contains(workInCaches[parent], name) {
@@ -177,7 +181,7 @@ func venvRebuild(name string, e Evidence) string {
 			return installer.rebuild
 		}
 	}
-	dir := shellWord("./" + name)
+	dir := ShellWord("./" + name)
 	create := "python3 -m venv " + dir
 	switch {
 	case e.Beside("requirements.txt"):
@@ -188,9 +192,16 @@ func venvRebuild(name string, e Evidence) string {
 	return create
 }
 
+// RebuildAround returns a command that rebuilds a cache, and keeps the files that are in it now.
+func RebuildAround(name, rebuild string) string {
+	dir, aside := ShellWord("./"+name), ShellWord("./"+name+".work")
+	return fmt.Sprintf("mv %s %s && (%s) && cp -RP --remove-destination %[2]s/. %[1]s && rm -rf %[2]s", dir, aside, rebuild)
+}
+
 var plainWord = lazily(`^[\w./-]+$`)
 
-func shellWord(word string) string {
+// ShellWord quotes a word for the shell, if it needs that.
+func ShellWord(word string) string {
 	if plainWord().MatchString(word) {
 		return word
 	}

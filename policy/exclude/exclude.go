@@ -15,7 +15,7 @@ import (
 type CacheRule struct{ Pattern, Rebuild string }
 
 // Config adds to the built-in rules. Patterns are doublestar globs: relative to home if they start with "~/",
-// and otherwise to the workspace or an extra root.
+// and otherwise to the workspace or an extra root. An Exclude pattern with no slash matches at any depth.
 type Config struct {
 	Caches []CacheRule
 	// Keep overrides cache rules. Exclude leaves paths out. AgentState adds transcripts and session databases.
@@ -39,6 +39,9 @@ type Rules struct {
 	// locations is set by Locate. In sets inRoot to the aliases that bear on one root, with paths relative to it.
 	locations locations
 	inRoot    []alias
+	// keptInRoot is true for each of [Machine.Kept] in that root, and false for the directories above them.
+	keptInRoot map[string]bool
+	onlyKept   bool
 }
 
 type userCache struct {
@@ -60,7 +63,7 @@ func New(cfg Config) (*Rules, error) {
 	if r.keep, err = parsePatterns(cfg.Keep); err != nil {
 		return nil, fmt.Errorf("read keep rules: %w", err)
 	}
-	if r.exclude, err = parsePatterns(cfg.Exclude); err != nil {
+	if r.exclude, err = parsePatterns(atAnyDepth(cfg.Exclude)); err != nil {
 		return nil, fmt.Errorf("read exclude rules: %w", err)
 	}
 	if r.agent, err = parsePatterns(cfg.AgentState); err != nil {
@@ -75,8 +78,12 @@ func (r *Rules) Kept(p Place) (self, beneath bool) {
 	if r.keep.cover(p) {
 		return true, true
 	}
+	_, above := r.keptInRoot[p.Path]
+	if r.onlyKept {
+		return r.Work(p), r.Work(p) || above
+	}
 	self = r.Work(p) || r.moved(p, agentState)
-	beneath = self || workInCaches[base(p.Path)] != nil || r.movedBeneath(p, agentState)
+	beneath = self || above || workInCaches[base(p.Path)] != nil || r.movedBeneath(p, agentState)
 	if beneath && r.Excluded(p) {
 		self, beneath = false, false
 	}
@@ -125,3 +132,9 @@ func agentLogin(path string) bool {
 }
 
 func base(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
+
+// IsDotenv reports whether a file is named as those are that hold a project's variables, and often its secrets.
+func IsDotenv(file string) bool {
+	name := base(file)
+	return strings.HasPrefix(name, ".env") || strings.HasSuffix(name, ".env") || strings.HasPrefix(name, ".dev.vars")
+}

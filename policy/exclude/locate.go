@@ -2,6 +2,7 @@ package exclude
 
 import (
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -29,7 +30,12 @@ type Machine struct {
 	// Homes are the directories in which the user's programs look for their files, whether or not they are saved.
 	Homes     []string
 	Workspace string
-	// ReadDir and Readlink are as in package os.
+	// GitDirs are the Git directories in the roots.
+	GitDirs []string
+	// Kept are the paths that are saved although they lie in a directory that is left out.
+	Kept []string
+	// ReadDir, ReadFile and Readlink are as in package os.
+	ReadFile func(path string) ([]byte, error)
 	ReadDir  func(dir string) ([]fs.DirEntry, error)
 	Readlink func(path string) (string, error)
 }
@@ -42,6 +48,7 @@ type locations struct {
 	aliases []alias
 	// work are the workspace and the homes, which no link or variable turns into one large credential.
 	work []string
+	kept []string
 }
 
 // Locate returns rules that know where links and [Config.Moves] have put home's credentials and agent state on m.
@@ -69,20 +76,43 @@ func (r *Rules) Locate(m Machine) *Rules {
 			}
 		}
 	}
+	s.findIncludes()
+	s.kept = m.Kept
 	located := *r
 	located.locations, located.inRoot = s.locations, nil
 	return &located
 }
 
-// SameLocations reports whether two calls of [Rules.Locate] found the same. If not, every path must be judged again.
+// SameLocations reports whether two calls of [Rules.Locate] found the same.
 func (r *Rules) SameLocations(other *Rules) bool {
-	return slices.Equal(r.locations.aliases, other.locations.aliases)
+	return slices.Equal(r.locations.aliases, other.locations.aliases) && slices.Equal(r.locations.kept, other.locations.kept)
+}
+
+// KeptPaths returns [Machine.Kept].
+func (r *Rules) KeptPaths() []string { return r.locations.kept }
+
+// SameIn reports whether two results of [Rules.In] for one root are the same. If not, every path must be judged again.
+func (r *Rules) SameIn(other *Rules) bool {
+	return slices.Equal(r.inRoot, other.inRoot) && maps.Equal(r.keptInRoot, other.keptInRoot)
+}
+
+// OnlyKept returns a root's rules without any that would save more, or less, than [Machine.Kept] names.
+func (r *Rules) OnlyKept() *Rules {
+	return &Rules{inRoot: r.inRoot, keptInRoot: r.keptInRoot, onlyKept: true}
 }
 
 // In returns the rules for the places in one root, whose path is absolute and free of links.
 func (r *Rules) In(root string) *Rules {
 	in := *r
-	in.inRoot = nil
+	in.inRoot, in.keptInRoot = nil, map[string]bool{}
+	for _, kept := range r.locations.kept {
+		if rel, inside := beneath(kept, root); inside && rel != "" {
+			in.keptInRoot[rel] = true
+			for dir := path.Dir(rel); dir != "." && !in.keptInRoot[dir]; dir = path.Dir(dir) {
+				in.keptInRoot[dir] = false
+			}
+		}
+	}
 	for _, a := range r.locations.aliases {
 		if rel, rootInside := beneath(root, a.path); rootInside {
 			usual := path.Join(a.usual, rel)
@@ -131,6 +161,26 @@ func leadsToRule(usual string) bool {
 type search struct {
 	Machine
 	locations
+}
+
+// findIncludes reads the Git config files of the machine, the user and the repositories.
+func (s *search) findIncludes() {
+	files := []string{"/etc/gitconfig"}
+	for _, a := range s.aliases {
+		for _, usual := range []string{".gitconfig", ".config/git/config"} {
+			if rest, inside := beneath(usual, a.usual); inside {
+				files = append(files, path.Join(a.path, rest))
+			}
+		}
+	}
+	for _, dir := range s.GitDirs {
+		files = append(files, dir+"/config", dir+"/config.worktree")
+	}
+	for _, home := range slices.Compact(slices.Clone(s.work[min(1, len(s.work)-1):])) {
+		for _, file := range files {
+			s.followIncludes(file, home, 0)
+		}
+	}
 }
 
 // follow notes that the path stands for a place in home, and looks for links further on.

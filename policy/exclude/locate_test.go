@@ -49,7 +49,7 @@ func (d disk) locate(workspace, environment string) *Rules {
 		variables[name] = d.expand(value)
 	}
 	return newRules(d.t, Config{Moves: MovesIn(func(name string) string { return variables[name] })}).
-		Locate(Machine{Homes: []string{"", d.dir + "/home"}, Workspace: d.expand(workspace), ReadDir: os.ReadDir, Readlink: os.Readlink})
+		Locate(Machine{Homes: []string{"", d.dir + "/home"}, Workspace: d.expand(workspace), ReadFile: os.ReadFile, ReadDir: os.ReadDir, Readlink: os.Readlink})
 }
 
 // judge says what the rules make of ROOT:PATH.

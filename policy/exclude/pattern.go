@@ -64,6 +64,17 @@ func parsePatterns(texts []string) (patterns, error) {
 	return all, nil
 }
 
+// atAnyDepth makes each pattern that has no slash, but for one at its end, match at any depth, as in .gitignore.
+func atAnyDepth(texts []string) []string {
+	texts = slices.Clone(texts)
+	for i, text := range texts {
+		if name := strings.TrimSuffix(text, "/"); name != "" && name != "~" && !strings.Contains(name, "/") {
+			texts[i] = "**/" + text
+		}
+	}
+	return texts
+}
+
 func (all patterns) cover(p Place) bool {
 	return slices.ContainsFunc(all, func(g pattern) bool {
 		return selfOrParent(p.Path, func(path string) bool { return g.matches(Place{path, p.InHome}) })

@@ -34,3 +34,19 @@ func (p *Path) UnmarshalText(text []byte) error {
 	*p = Path(name)
 	return nil
 }
+
+// Paths converts names.
+func Paths(names []string) (paths []Path) {
+	for _, name := range names {
+		paths = append(paths, Path(name))
+	}
+	return paths
+}
+
+// Strings is the inverse of Paths.
+func Strings(paths []Path) (names []string) {
+	for _, path := range paths {
+		names = append(names, string(path))
+	}
+	return names
+}

@@ -34,6 +34,8 @@ type ActivityReport struct {
 	NewTurn bool `json:"new_turn,omitempty"`
 	// Transcript, if not empty, registers where the chat transcript is: a path or a URL, of at most 1 KiB.
 	Transcript string `json:"transcript,omitempty"`
+	// Directory, if not empty, is where the agent works. The transcript of one that works on another project is ignored.
+	Directory Path `json:"directory,omitempty"`
 }
 
 // HoldRequest takes or renews a hold.

@@ -162,6 +162,8 @@ type Exported struct {
 	Refs []Path `json:"refs,omitempty"`
 	// Files counts the files written, when files were chosen.
 	Files int `json:"files,omitempty"`
+	// Missing are the saved files that could not be written, because they build on history that is gone.
+	Missing []Missing `json:"missing,omitempty"`
 }
 
 // Collected is the result of a gc.

@@ -48,6 +48,12 @@ type Status struct {
 	// Uploading is what the newest snapshot lacks because it is still on its way to the store.
 	Uploading *Skipped `json:"uploading,omitempty"`
 
+	// StateBytes is what the state directory takes on this machine. CopyBytes is the part of that which restores and
+	// rewinds have set aside. StoreBytes is what the session took in the store at the last save.
+	StateBytes int64 `json:"state_bytes"`
+	CopyBytes  int64 `json:"copy_bytes"`
+	StoreBytes int64 `json:"store_bytes"`
+
 	Tracker Tracker `json:"tracker"`
 	// TrackerNote says why an overlay that was asked for is not in use, or why it cannot see every change.
 	TrackerNote string `json:"tracker_note,omitempty"`

@@ -29,6 +29,7 @@ type input struct {
 	Event      string `json:"hook_event_name"`
 	Session    string `json:"session_id"`
 	Transcript string `json:"transcript_path"`
+	Dir        string `json:"cwd"`
 	// Subagent is set for a call that the main conversation does not see.
 	Subagent        string            `json:"agent_id"`
 	BackgroundTasks []json.RawMessage `json:"background_tasks"`
@@ -100,7 +101,7 @@ func (a Agent) tell(ctx context.Context, tuck Sidecar, in input, now moment) err
 	}
 	const longestTranscript = 1 << 10
 	if in.Subagent == "" && len(in.Transcript) <= longestTranscript {
-		report.Transcript = in.Transcript
+		report.Transcript, report.Directory = in.Transcript, api.Path(in.Dir)
 	}
 	return tuck.Report(ctx, report)
 }

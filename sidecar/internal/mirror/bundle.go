@@ -117,7 +117,7 @@ func (s *Shelf) ExportBundle(ctx context.Context, source Source, output string) 
 	if bundle.Objects, _, err = r.Scratch.Objects(ctx, reach); err != nil {
 		return nil, Damaged(ctx, err)
 	}
-	f, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, api.Errorf(api.CodeUsage, "create the bundle: %w", err)
 	}

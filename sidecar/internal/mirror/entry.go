@@ -1,7 +1,10 @@
 package mirror
 
 import (
+	"bytes"
 	"io/fs"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -26,6 +29,9 @@ type Entry struct {
 	Converted bool
 	// Removed are the keys of the settings whose secrets were taken out of a Git config file.
 	Removed []api.Path
+	// Owner and Attributes are as in [snapshot.Note] too.
+	Owner      *snapshot.Owner
+	Attributes map[api.Path][]byte
 	// Notes is a directory's tree of notes.
 	Notes gitops.ID
 	// Children are sorted by name. Omitted names what was in the directory too, and was left out.
@@ -35,6 +41,11 @@ type Entry struct {
 
 // IsDir reports whether the entry is a directory.
 func (e *Entry) IsDir() bool { return e.Kind == fs.ModeDir }
+
+// SameAttributes reports whether two entries have the same owner and extended attributes.
+func (e *Entry) SameAttributes(other *Entry) bool {
+	return reflect.DeepEqual(e.Owner, other.Owner) && maps.EqualFunc(e.Attributes, other.Attributes, bytes.Equal)
+}
 
 func compareName(e *Entry, name string) int { return strings.Compare(e.Name, name) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"strings"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -85,6 +86,9 @@ func (p *Part) List(objects *gitops.Reader, dir *Entry) ([]*Entry, []snapshot.Om
 	notes, notesErr := snapshot.ParseNotes(record.blob(snapshot.NotesBlob))
 	omitted, omittedErr := snapshot.ParseOmissions(record.blob(snapshot.OmissionsBlob))
 	listed, err := objects.Tree(dir.ID)
+	if p.Repo.Unrooted != nil && (errors.Is(err, gitops.ErrMissing) || dir.ID == "") {
+		listed, err = listFromNotes(notes, record), nil
+	}
 	if err := errors.Join(record.err, notesErr, omittedErr, err); err != nil {
 		return nil, nil, err
 	}
@@ -114,8 +118,33 @@ func (p *Part) List(objects *gitops.Reader, dir *Entry) ([]*Entry, []snapshot.Om
 	return entries, omitted, nil
 }
 
+// listFromNotes stands in for a tree that was a delta on history that is gone. It lists what differs from HEAD.
+func listFromNotes(notes []snapshot.Note, record *record) (listed []gitops.TreeEntry) {
+	objects := map[string]snapshot.Object{}
+	for name := range record.entries {
+		if dir, isDir := strings.CutPrefix(name, snapshot.NotesPrefix); isDir && dir != "" {
+			objects[dir] = snapshot.Object{Mode: gitops.ModeTree}
+		}
+	}
+	for _, note := range notes {
+		switch {
+		case note.Form == snapshot.EmptyDir:
+			delete(objects, string(note.Name))
+		case note.Object != nil:
+			objects[string(note.Name)] = *note.Object
+		case note.Mtime != nil && note.Form == "": // an earlier tuck noted only its name
+			objects[string(note.Name)] = snapshot.Object{Mode: gitops.ModeFile}
+		}
+	}
+	for name, object := range objects {
+		listed = append(listed, gitops.TreeEntry{Name: snapshot.Escape(name), Mode: object.Mode, ID: object.ID})
+	}
+	return listed
+}
+
 func (p *Part) entry(name string, listed gitops.TreeEntry, note snapshot.Note) (*Entry, error) {
 	e := &Entry{Name: name, ID: listed.ID, Form: note.Form, Mtime: note.Mtime, Link: note.Link, Converted: note.Converted, Removed: note.Removed}
+	e.Owner, e.Attributes = note.Owner, note.Attributes
 	isFile := listed.Mode == gitops.ModeFile || listed.Mode == gitops.ModeExec
 	switch {
 	case note.Form == snapshot.EmptyDir, listed.Mode == gitops.ModeGitlink:

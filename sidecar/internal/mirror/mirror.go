@@ -77,6 +77,10 @@ type Repository struct {
 	// StoredLFS is the content that was saved from under lfs.storage. [Fetch] puts it in the scratch repository.
 	StoredLFS []gitops.Pointer
 
+	// Unrooted, if not nil, says why the history that the bundles build on could not be fetched. Only [Shelf.Salvage] goes on
+	// without it, and any object may then be missing.
+	Unrooted error
+
 	// top means that it is the workspace's own.
 	top bool
 	// routes has one for each of the remotes.

@@ -38,6 +38,9 @@ func (m *Mirror) unpack(ctx context.Context) error {
 			if r == nil {
 				return nil
 			}
+			if r.Unrooted != nil {
+				return r.Scratch.SalvageBundle(ctx, data)
+			}
 			if err := r.Scratch.KeepPacks(func(name string) bool { return name != payload.ID }); err != nil {
 				return err
 			}
@@ -94,7 +97,7 @@ func (m *Mirror) recall(payload snapshot.Payload) bool {
 
 func (m *Mirror) index(payload snapshot.Payload) (err error) {
 	for _, bundle := range payload.Bundles {
-		if r := m.Find(bundle.Repository); r != nil && err == nil {
+		if r := m.Find(bundle.Repository); r != nil && r.Unrooted == nil && err == nil {
 			r.payloads[payload.ID], err = r.Scratch.PackIDs(payload.ID)
 		}
 	}

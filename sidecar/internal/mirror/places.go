@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -13,7 +14,8 @@ import (
 type Places struct {
 	Workspace, Home string
 	ExtraRoots      []string
-	// ExtraBeneath, if set, takes every extra root.
+	Archives        []agent.Archive
+	// ExtraBeneath, if set, takes every extra root, and the conversations.
 	ExtraBeneath string
 }
 
@@ -28,10 +30,20 @@ func (p Places) Of(root snapshot.Root) string {
 		return filepath.Join(filepath.Dir(p.Workspace), filepath.Base(string(root.Path)))
 	case p.ExtraBeneath != "":
 		return filepath.Join(p.ExtraBeneath, string(root.Path))
+	case root.Kind == snapshot.Conversations:
+		return p.Archive(root).Dir
 	case slices.Contains(p.ExtraRoots, string(root.Path)):
 		return string(root.Path)
 	}
 	return ""
+}
+
+// Archive returns where this machine keeps the conversations of a root's agent, or the zero value.
+func (p Places) Archive(root snapshot.Root) agent.Archive {
+	if i := slices.IndexFunc(p.Archives, func(a agent.Archive) bool { return a.Agent == root.Agent }); i >= 0 {
+		return p.Archives[i]
+	}
+	return agent.Archive{}
 }
 
 // Adjoins reports whether a root has its place beside the workspace, on the snapshot's word alone.

@@ -18,7 +18,7 @@ type Selection struct {
 
 func (s Selection) repositories(m *snapshot.Manifest) func(*snapshot.Repository) bool {
 	return func(r *snapshot.Repository) bool {
-		return !s.WithoutHome || slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return m.Roots[p.At.Root].Kind != snapshot.Home })
+		return !s.WithoutHome || slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return !m.Roots[p.At.Root].InHome() })
 	}
 }
 

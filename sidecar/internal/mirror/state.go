@@ -91,7 +91,7 @@ func (r *Repository) readPart(objects *gitops.Reader, described snapshot.Part, t
 		return nil, snapshot.Unsafe("%w", err)
 	}
 	recorded := p.Files != ""
-	if p.Commit != "" {
+	if p.Commit != "" && r.Unrooted == nil {
 		committed, err := objects.TreeOf(p.Commit)
 		if err != nil {
 			return nil, err

@@ -53,6 +53,22 @@ func (s *Shelf) Open(ctx context.Context, source Source, wanted func(*snapshot.R
 	return m, m.unpack(ctx)
 }
 
+// Salvage is Open, but takes what it can from a repository whose history is gone: see [Repository.Unrooted].
+func (s *Shelf) Salvage(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+	m, err := prepare(ctx, source, s.order(source, wanted))
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range m.Repos {
+		if err := r.fetchBase(ctx); api.CodeOf(err) == api.CodeHistoryUnavailable {
+			r.Unrooted = err
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	return m, m.unpack(ctx)
+}
+
 // OpenAvailable is Open, but leaves out the lesser repositories whose history cannot be fetched, as [Mirror.Missing].
 func (s *Shelf) OpenAvailable(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
 	m, err := prepare(ctx, source, s.order(source, wanted))

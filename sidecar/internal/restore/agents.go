@@ -52,7 +52,7 @@ func signAgentsIn(t *target, p *placement, own map[api.Path][]byte) (lacking []S
 				}
 			}
 		}
-		for _, key := range asStrings(p.top.Find(rel).Removed) {
+		for _, key := range api.Strings(p.top.Find(rel).Removed) {
 			if !slices.Contains(supplied, key) {
 				lacking = append(lacking, Setting{t.name(p, rel), key})
 			}

@@ -3,6 +3,8 @@ package restore
 import (
 	"cmp"
 	"context"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,6 +16,7 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/warm"
@@ -140,6 +143,15 @@ func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, erro
 	dir := p.path("")
 	inner := slices.ContainsFunc(t.spared, func(spared string) bool { return strings.HasPrefix(spared, dir+"/") })
 	p.leave = func(rel string) bool { return inner && t.foreign(dir+"/"+rel, dir) || t.credential(p, rel) }
+	if root := t.manifest.Roots[part.At.Root]; root.Kind == snapshot.Conversations {
+		// No setting names this directory, so the snapshot may write only conversations there, and no link.
+		archive := agent.Archive{Agent: root.Agent, Dir: p.root.Name()}
+		p.top = top.Without("", func(rel string) bool {
+			info, err := os.Lstat(p.path(rel))
+			return top.Find(rel).Kind == fs.ModeSymlink || err == nil && info.Mode().Type() == fs.ModeSymlink ||
+				part.Kind != snapshot.Worktree || !archive.Holds(join(p.at, rel), t.Workspace)
+		})
+	}
 	return p, nil
 }
 

@@ -100,7 +100,7 @@ func (c *comparison) compareDir(j *job) (subs []*job) {
 		defer unix.Close(fd)
 		d.extras = c.extrasIn(j)
 	}
-	needed := j.fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != j.dir.Perm || j.dir.Perm&0o700 != 0o700
+	needed := j.fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != j.dir.Perm || j.dir.Perm&0o700 != 0o700 || !hasAttributes(&st, j.dir)
 	for _, e := range j.dir.Children {
 		rel := join(j.rel, e.Name)
 		if c.leave(rel) {
@@ -118,7 +118,7 @@ func (c *comparison) compareDir(j *job) (subs []*job) {
 		switch {
 		case e.IsDir():
 			subs, needed = append(subs, &job{rel: rel, dir: e, fresh: !same}), needed || !same
-		case same && e.Link == 0 && (e.Kind == fs.ModeSymlink || st.Mode&0o7777 == e.Perm) && (e.Mtime == nil || *e.Mtime == st.Mtim.Nano()):
+		case same && e.Link == 0 && hasAttributes(&st, e) && (e.Kind == fs.ModeSymlink || st.Mode&0o7777 == e.Perm) && (e.Mtime == nil || *e.Mtime == st.Mtim.Nano()):
 			c.settle(rel, e, &st)
 		default:
 			j.write = append(j.write, e)

@@ -6,57 +6,69 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// ExportFiles writes the named files and directories beneath output, under their names in reports, and counts the
-// files. It overwrites nothing, and needs only the repositories that hold them.
-func ExportFiles(ctx context.Context, shelf *mirror.Shelf, source mirror.Source, output string, names []string) (int, error) {
-	m, err := shelf.Open(ctx, source, func(r *snapshot.Repository) bool {
+// ExportFiles writes the named files and directories beneath output, under their names in reports, where only
+// their owner can read them. It overwrites nothing, and needs only the repositories that hold them. If their history is
+// gone from the remote, it writes the files that it can, and names the rest.
+func ExportFiles(ctx context.Context, shelf *mirror.Shelf, source mirror.Source, output string, names []string) (api.Exported, error) {
+	exported := api.Exported{Snapshot: source.ID, Output: api.Path(output)}
+	m, err := shelf.Salvage(ctx, source, func(r *snapshot.Repository) bool {
 		return slices.ContainsFunc(names, func(name string) bool {
 			holders := holdersOf(&source.Content, path.Clean(name))
 			return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return holders[p.Key] })
 		})
 	})
 	if err != nil {
-		return 0, err
+		return exported, err
 	}
 	var chosen []*placement
 	for _, name := range names {
-		found, err := choose(ctx, m, path.Clean(name))
+		found, missing, err := choose(ctx, m, path.Clean(name))
 		if err != nil {
-			return 0, err
+			return exported, err
 		}
-		if len(found) == 0 {
-			return 0, api.Errorf(api.CodeUsage, "snapshot %s has no %q", source.ID, name).
+		exported.Missing = append(exported.Missing, missing...)
+		if len(found)+len(missing) == 0 {
+			return exported, api.Errorf(api.CodeUsage, "snapshot %s has no %q", source.ID, name).
 				WithHint("give paths relative to the workspace; those in home start with \"~/\"")
 		}
 		chosen = append(chosen, found...)
 	}
-	if err := os.MkdirAll(output, 0o777); err != nil {
-		return 0, err
+	if err := os.MkdirAll(output, 0o700); err != nil {
+		return exported, err
 	}
-	if output, err = filepath.EvalSymlinks(output); err != nil {
-		return 0, err
-	}
-	root, err := open(output, nil)
+	root, err := open(paths.FollowLinks(output), nil)
 	if err != nil {
-		return 0, err
+		return exported, err
 	}
 	defer root.Close()
-	return exportAll(ctx, root, chosen)
+	exported.Files, err = exportAll(ctx, root, chosen)
+	return exported, err
 }
 
 func exportAll(ctx context.Context, root *openRoot, chosen []*placement) (files int, err error) {
 	w := &writer{advance: func(int64) {}, links: map[linkKey]string{}}
+	info, err := root.Stat(".")
+	if err != nil {
+		return 0, err
+	}
 	for _, p := range chosen {
 		p.root = root
+		p.top.Walk("", func(_ string, e *mirror.Entry) {
+			e.Owner, e.Perm = nil, e.Perm&0o777
+			if info.Mode()&0o077 != 0 { // the directory was there already, and keeps no one out
+				e.Perm &^= 0o077
+			}
+		})
 		d, err := compare(ctx, p, nil)
 		if err != nil {
 			return 0, err
@@ -107,8 +119,7 @@ func holdersOf(c *snapshot.Content, name string) map[string]bool {
 }
 
 // choose returns what each worktree has at or beneath a name, inside directories that lead to it from the top.
-func choose(ctx context.Context, m *mirror.Mirror, name string) ([]*placement, error) {
-	var chosen []*placement
+func choose(ctx context.Context, m *mirror.Mirror, name string) (chosen []*placement, missing []api.Missing, err error) {
 	holders := holdersOf(&m.Content, name)
 	for top, p := range m.Worktrees() {
 		if !holders[p.Key] {
@@ -118,31 +129,67 @@ func choose(ctx context.Context, m *mirror.Mirror, name string) ([]*placement, e
 		if dir != name && beneath(name, dir) {
 			rel = strings.TrimPrefix(name, dir+"/")
 		}
-		if err := p.Repo.FetchPromised(ctx); err != nil {
-			return nil, err
+		if err := p.Repo.FetchPromised(ctx); err != nil && p.Repo.Unrooted == nil {
+			return nil, nil, err
 		}
 		e, err := p.Load(ctx)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		e = e.Find(rel)
-		if e == nil {
+		if e == nil && p.Repo.Unrooted == nil {
 			continue
 		}
-		contents := p.Contents()
-		lacking, err := contents.FetchLFS(ctx, e, "")
-		if err == nil && len(lacking) > 0 {
-			err = lacking[0].Why
-		}
-		if err != nil {
-			return nil, err
-		}
-		for at := path.Join(".", dir, rel); at != "."; at = path.Dir(at) {
+		at, inner := path.Join(".", dir, rel), e
+		for ; at != "." && e != nil; at = path.Dir(at) {
 			named := *e
 			named.Name = path.Base(at)
 			e = &mirror.Entry{Kind: fs.ModeDir, Perm: 0o755, Children: []*mirror.Entry{&named}}
 		}
+		contents := p.Contents()
+		if p.Repo.Unrooted != nil {
+			var lost []api.Missing
+			if e, lost, err = withoutLost(ctx, p, e); err != nil {
+				return nil, nil, err
+			}
+			if missing = append(missing, lost...); inner == nil || inner.IsDir() {
+				missing = append(missing, api.Missing{Path: api.Path(path.Join(dir, rel)), Why: "what is as it was committed may be missing: " + p.Repo.Unrooted.Error()})
+			}
+		}
+		if e == nil {
+			continue
+		}
+		lacking, err := contents.FetchLFS(ctx, e, "")
+		if err == nil && len(lacking) > 0 && p.Repo.Unrooted == nil {
+			err = lacking[0].Why
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, file := range lacking {
+			missing = append(missing, api.Missing{Path: api.Path(file.Rel), Why: file.Why.Error()})
+		}
 		chosen = append(chosen, &placement{Contents: contents, top: e, leave: func(string) bool { return false }})
 	}
-	return chosen, nil
+	return chosen, missing, nil
+}
+
+// withoutLost returns a directory, which may be nil, without the files whose objects are missing. It names those that
+// had changes.
+func withoutLost(ctx context.Context, p *mirror.Part, top *mirror.Entry) (_ *mirror.Entry, lost []api.Missing, err error) {
+	if top == nil {
+		return nil, nil, nil
+	}
+	var ids []gitops.ID
+	top.Walk("", func(_ string, e *mirror.Entry) { ids = append(ids, e.ID) })
+	present, _, err := p.Repo.Scratch.Partition(ctx, gitops.Distinct(ids))
+	there := gitops.NewIDSet(present)
+	return top.Without("", func(rel string) bool {
+		e := top.Find(rel)
+		gone := !e.IsDir() && e.Kind != fs.ModeNamedPipe && (e.ID == "" || !there.Has(e.ID))
+		if gone && e.Mtime != nil {
+			lost = append(lost, api.Missing{Path: api.Path(rel), Why: "only its difference from a commit that is gone was saved"})
+		}
+		return gone
+	}), lost, err
 }

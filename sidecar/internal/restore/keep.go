@@ -15,6 +15,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -22,6 +23,9 @@ import (
 type keeper struct {
 	dir    string
 	spared []string
+	// saved is as in [Options]. Spare has the copies that it selects, each ended by a NUL.
+	saved func(path string) bool
+	spare []byte
 	// notable counts the files that someone may want back.
 	notable int
 }
@@ -32,8 +36,11 @@ func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []str
 	if t.Replaced == "" {
 		return nil, nil
 	}
-	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared}
+	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared, saved: t.Saved}
 	for _, c := range planned.changes {
+		if c.blocker != "" && filepath.Base(c.blocker) != ".git" {
+			err = errors.Join(err, k.keep(c.blocker, func(string) bool { return true }))
+		}
 		// What stays in place may yet be changed there, so a link would be no copy.
 		for _, rel := range c.databases {
 			err = errors.Join(err, k.keep(c.path(rel), func(string) bool { return false }))
@@ -44,11 +51,15 @@ func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []str
 		for _, rel := range c.endangered(t.earlier != nil) {
 			before := k.notable
 			err = errors.Join(err, k.keep(c.path(rel), func(string) bool { return true }))
-			if c.Part.Kind != snapshot.Worktree && (!within(rel, "hooks") || strings.HasSuffix(rel, ".sample")) {
+			if c.Part.Kind != snapshot.Worktree && (!paths.WithinAny(rel, "hooks", "modules", "worktrees") || strings.HasSuffix(rel, ".sample")) {
 				k.notable = before
 			}
 		}
 	}
+	if err == nil && len(k.spare) > 0 {
+		err = os.WriteFile(k.dir+spareSuffix, k.spare, 0o600)
+	}
+	trimReplaced(t.Replaced)
 	if err == nil && k.notable > 0 { // the copies must be on disk before the originals go
 		err = syncFileSystem(k.dir)
 	}
@@ -59,6 +70,30 @@ func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []str
 		return nil, nil
 	}
 	return []string{fmt.Sprintf("the restore replaced %s; copies are in %q", english.Plural(k.notable, "file", ""), k.dir)}, nil
+}
+
+// spareSuffix ends the name of the list, beside one restore's copies, of those that a snapshot held too.
+const spareSuffix = ".spare"
+
+// trimReplaced removes the copies that were never the only ones, that is, those of saved files, but for the
+// last restore's. What it fails to remove only takes room.
+func trimReplaced(dir string) {
+	entries, _ := os.ReadDir(dir)
+	var lists []string
+	for _, e := range entries {
+		if strings.HasSuffix(e.Name(), spareSuffix) {
+			lists = append(lists, filepath.Join(dir, e.Name()))
+		}
+	}
+	for _, list := range lists[:max(0, len(lists)-1)] {
+		data, _ := os.ReadFile(list)
+		for file := range strings.SplitSeq(string(data), "\x00") {
+			for file = filepath.Join(strings.TrimSuffix(list, spareSuffix), file); file != dir && os.Remove(file) == nil; {
+				file = filepath.Dir(file)
+			}
+		}
+		_ = os.Remove(list)
+	}
 }
 
 // endangered returns the paths that a change destroys and Git cannot bring back. In a rerun, Git's word is not taken.
@@ -108,6 +143,9 @@ func (k *keeper) keep(top string, mayLink func(path string) bool) error {
 			return nil
 		}
 		k.notable++
+		if k.saved != nil && k.saved(path) {
+			k.spare = append(append(k.spare, path...), 0)
+		}
 		if err := os.MkdirAll(filepath.Dir(kept), 0o700); err != nil {
 			return err
 		}

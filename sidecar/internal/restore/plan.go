@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -33,6 +35,8 @@ type change struct {
 	guarded  bool
 	// leftovers are to be removed. Databases stay or are written, and lose files that belonged to another copy.
 	leftovers, databases []string
+	// blocker is the absolute path of what stands, and is no directory, at the placement's directory or on the way to it.
+	blocker string
 	// renewed has the times of the files that do not get their saved ones.
 	renewed map[string]int64
 }
@@ -53,7 +57,7 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 	}
 	planned := &plan{intent: intent{
 		Snapshot: t.manifest.ID, Parts: earlier.Parts, Leftovers: map[api.Path][]api.Path{}, Renewed: map[api.Path][]api.Path{},
-		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(l, earlier.AgentSettings), Beside: t.beside(),
+		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(l, earlier.AgentSettings), Beside: t.beside(), Created: earlier.Created,
 	}}
 	maps.Copy(planned.intent.Leftovers, earlier.Leftovers)
 	for _, p := range l.placements {
@@ -67,14 +71,15 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 				english.Plural(doubtful, "path", ""), dir))
 		}
 		// A rerun may be of another snapshot, which has what the first would have removed.
-		c.leftovers = slices.DeleteFunc(sorted(c.leftovers, asStrings(earlier.Leftovers[dir])), func(rel string) bool { return l.wanted(p.path(rel)) })
-		stale := asStrings(earlier.Renewed[dir])
+		c.leftovers = slices.DeleteFunc(sorted(c.leftovers, api.Strings(earlier.Leftovers[dir])), func(rel string) bool { return l.wanted(p.path(rel)) })
+		stale := api.Strings(earlier.Renewed[dir])
 		if t.earlier == nil {
 			stale = c.lookStale(ctx)
 		}
 		c.renewed = renew(p.top, stale)
 		planned.changes, planned.intent.Parts = append(planned.changes, c), sorted(planned.intent.Parts, []string{p.Part.Key})
-		planned.intent.Leftovers[dir], planned.intent.Renewed[dir] = asPaths(c.leftovers), asPaths(stale)
+		planned.intent.Created = append(planned.intent.Created, c.created()...)
+		planned.intent.Leftovers[dir], planned.intent.Renewed[dir] = api.Paths(c.leftovers), api.Paths(stale)
 	}
 	return planned, nil
 }
@@ -82,13 +87,13 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 // change plans one placement. It counts the paths that stay only because the snapshot may have left them out.
 func (pl planner) change(ctx context.Context, p *placement) (c *change, doubtful int, err error) {
 	c = &change{placement: p, occupant: pl.found.occupants[p.Part.Key], guarded: pl.found.guarded[p.Part.Key]}
-	if blocker := pl.blocker(p); blocker != "" {
-		return nil, 0, api.Errorf(api.CodeTargetHasWork, "%q is in the way of %q", blocker, p.path("")).WithHint("move it away")
+	if c.blocker = blocker(p); c.blocker != "" && pl.protects(c) {
+		return nil, 0, api.Errorf(api.CodeTargetHasWork, "%q is in the way of %q", c.blocker, p.path("")).WithHint("move it away")
 	}
 	if c.difference, err = compare(ctx, p, c.occupant); err != nil {
 		return nil, 0, err
 	}
-	c.leftovers = slices.DeleteFunc(pl.unwanted(c), func(rel string) bool { return !pl.removable(p, rel) || c.leftOut(rel) })
+	c.leftovers = slices.DeleteFunc(append(pl.unwanted(c), pl.abandoned(c)...), func(rel string) bool { return !pl.removable(p, rel) || c.leftOut(rel) })
 	if c.guarded && p.Part.Kind == snapshot.Worktree {
 		if c.leftovers, err = pl.guard(ctx, c); err != nil {
 			return nil, 0, err
@@ -107,15 +112,80 @@ func (pl planner) change(ctx context.Context, p *placement) (c *change, doubtful
 	return c, doubtful, err
 }
 
-// blocker returns what stands, and is no directory, on the way to a placement that no other placement makes the way for.
-func (pl planner) blocker(p *placement) string {
-	for dir := p.path(""); pl.Only != nil && dir != p.root.Name(); dir = filepath.Dir(dir) {
-		enclosed := slices.ContainsFunc(pl.placements, func(outer *placement) bool { return within(filepath.Dir(dir), outer.path("")) })
-		if !enclosed && exists(dir) && !isRealDir(dir) {
-			return dir
+// blocker returns the outermost thing that is no directory at a placement's directory or on the way to it, or "".
+func blocker(p *placement) (found string) {
+	for dir := p.path(""); dir != p.root.Name(); dir = filepath.Dir(dir) {
+		if info, err := os.Lstat(dir); err == nil && !info.IsDir() {
+			found = dir
 		}
 	}
-	return ""
+	return found
+}
+
+// protects reports whether a change's blocker must stay. It may go if it is a worktree's pointer to its Git directory, if
+// Git can bring it back, or if the restore may overwrite work and is in charge of the directory around it.
+func (pl planner) protects(c *change) bool {
+	outer := slices.DeleteFunc(slices.Clone(pl.placements), func(outer *placement) bool { return !within(filepath.Dir(c.blocker), outer.path("")) })
+	tracked := slices.ContainsFunc(outer, func(outer *placement) bool {
+		rel, _ := outer.relative(c.blocker)
+		return pl.found.occupants[outer.Part.Key].tracksAll(outer.path(""), rel)
+	})
+	return len(outer) == 0 || c.guarded && !tracked && !pl.Image && filepath.Base(c.blocker) != ".git"
+}
+
+// created returns the outermost paths that a change makes where nothing is.
+func (c *change) created() (created []api.Path) {
+	fresh := map[string]bool{}
+	for _, j := range c.jobs {
+		fresh[j.rel] = j.fresh
+		if j.fresh && (j.rel == "" || !fresh[strings.TrimSuffix(path.Dir(j.rel), ".")]) {
+			created = append(created, api.Path(c.path(j.rel)))
+		}
+		for _, e := range j.write {
+			if file := c.path(join(j.rel, e.Name)); !j.fresh && !exists(file) {
+				created = append(created, api.Path(file))
+			}
+		}
+	}
+	return created
+}
+
+// abandoned returns what an unfinished restore of another snapshot may have written in a directory.
+func (pl planner) abandoned(c *change) (rels []string) {
+	if pl.earlier == nil || pl.earlier.Snapshot == pl.manifest.ID {
+		return nil
+	}
+	created := map[string]bool{}
+	for _, file := range api.Strings(pl.earlier.Created) {
+		created[file] = true
+		if rel, inside := c.relative(file); inside && rel != "" && exists(file) && c.top.Find(rel) == nil && pl.innermost(file) == c.placement {
+			rels = append(rels, rel)
+		}
+	}
+	for _, rel := range c.extras {
+		for dir := c.path(rel); dir != "/" && !c.keptByGit(rel); dir = filepath.Dir(dir) {
+			if created[dir] {
+				rels = append(rels, rel)
+			}
+		}
+	}
+	return slices.DeleteFunc(rels, c.keptByGit)
+}
+
+// keptByGit reports whether a path is one of a Git directory's that no snapshot lists, and that stays.
+func (c *change) keptByGit(rel string) bool {
+	top, _, _ := strings.Cut(rel, "/")
+	return c.Part.Kind != snapshot.Worktree && (top == "objects" || top == "lfs")
+}
+
+// innermost returns the placement that a path belongs to.
+func (l *layout) innermost(path string) (found *placement) {
+	for _, p := range l.placements {
+		if within(path, p.path("")) {
+			found = p
+		}
+	}
+	return found
 }
 
 // unwanted returns the paths that the directory has and the snapshot lacks. What Git ignores there is not among them,
@@ -125,7 +195,7 @@ func (pl planner) unwanted(c *change) (paths []string) {
 	case c.Part.Kind != snapshot.Worktree:
 		return slices.DeleteFunc(slices.Clone(c.extras), func(rel string) bool {
 			top, _, _ := strings.Cut(rel, "/")
-			return slices.Contains([]string{"objects", "lfs", "modules", "worktrees"}, top)
+			return c.keptByGit(rel) || (top == "modules" || top == "worktrees") && !pl.Force
 		})
 	case c.occupant != nil:
 		for _, e := range c.occupant.index.Entries {
@@ -212,15 +282,4 @@ func (pl planner) trackedAround(p *placement, rel string) bool {
 // sorted returns the paths of all the lists, each once.
 func sorted(lists ...[]string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
-}
-
-func asStrings(paths []api.Path) []string { return convert[string](paths) }
-
-func asPaths(texts []string) []api.Path { return convert[api.Path](texts) }
-
-func convert[To, From ~string](from []From) (to []To) {
-	for _, text := range from {
-		to = append(to, To(text))
-	}
-	return to
 }

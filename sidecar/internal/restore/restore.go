@@ -40,6 +40,8 @@ type Options struct {
 	Surviving []string
 	// Replaced is the directory beneath which a copy is kept of whatever is overwritten or deleted.
 	Replaced string
+	// Saved, if not nil, reports whether a snapshot holds the file at a path as it is now, so that it is no only copy.
+	Saved func(path string) bool
 	// Only, if not nil, selects the parts to restore, and Stage is then the directory to work in. The other parts are
 	// in use: they are left as they are, and the workspace is never marked as unfinished.
 	Only  func(snapshot.Part) bool

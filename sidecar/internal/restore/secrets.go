@@ -75,7 +75,7 @@ func signIn(ctx context.Context, t *target, p *placement, secrets map[api.Path][
 	for _, rel := range configFiles(t, p) {
 		e := p.top.Find(rel)
 		file := configFile{
-			removed: asStrings(e.Removed), own: secrets[api.Path(p.path(rel))], machine: secrets[""],
+			removed: api.Strings(e.Removed), own: secrets[api.Path(p.path(rel))], machine: secrets[""],
 			workspace: secrets[api.Path(t.workspaceConfig())], submodule: p.Part.Kind == snapshot.CommonDir && path.Base(p.at) != ".git" && strings.Contains(p.at, "/modules/"),
 		}
 		if len(file.removed)+len(file.own)+len(file.machine)+len(file.workspace) > 0 {

@@ -29,6 +29,8 @@ type intent struct {
 	// Leftovers are the paths to remove, and Renewed the files that must look new, by directory.
 	Leftovers map[api.Path][]api.Path `json:"leftovers"`
 	Renewed   map[api.Path][]api.Path `json:"renewed"`
+	// Created are the outermost paths that it makes where nothing was. A restore of another snapshot removes what that lacks of them.
+	Created []api.Path `json:"created,omitempty"`
 	// Secrets are the settings by which this machine signs in, by config file. Those under "" apply everywhere.
 	Secrets map[api.Path][]gitops.Setting `json:"secrets"`
 	// AgentSettings are this machine's own copies of the agents' files that were saved without their secrets.

@@ -182,6 +182,7 @@ func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel
 
 // MakeLinkOrPipe makes an entry that is a symbolic link or a named pipe, under a name that is free.
 func MakeLinkOrPipe(objects *gitops.Reader, root *os.Root, name string, e *mirror.Entry) error {
+	defer SetOwner(root, name, e)
 	if e.Kind == fs.ModeSymlink {
 		target, err := objects.Read(e.ID, gitops.Blob, unix.PathMax)
 		if err != nil {
@@ -201,7 +202,11 @@ func MakeLinkOrPipe(objects *gitops.Reader, root *os.Root, name string, e *mirro
 }
 
 func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
-	f, err := dir.OpenFile(e.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, fs.FileMode(e.Perm&0o777))
+	perm := fs.FileMode(e.Perm & 0o777)
+	if len(e.Attributes) > 0 {
+		perm |= 0o200 // setting them takes the right to write
+	}
+	f, err := dir.OpenFile(e.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, perm)
 	if err != nil {
 		return err
 	}
@@ -215,8 +220,8 @@ func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *
 		return err
 	}
 	*written = gitops.SeenOf(&st)
-	if st.Mode&0o7777 != e.Perm {
-		err = f.Chmod(snapshot.FileMode(e.Perm))
+	if st.Mode&0o7777 != e.Perm || e.Owner != nil || len(e.Attributes) > 0 {
+		err = SetAttributes(f, e)
 	}
 	if e.Mtime != nil {
 		err = errors.Join(err, dir.Chtimes(e.Name, time.Time{}, time.Unix(0, cmp.Or(p.renewed[rel], *e.Mtime))))
@@ -261,6 +266,7 @@ func (p *change) checkJob(j *job) error {
 // lock gives the directories their modes, which may forbid further writes.
 func (p *change) lock() error {
 	for _, j := range slices.Backward(p.jobs) {
+		SetOwner(p.root.Root, p.inRoot(j.rel), j.dir)
 		if info, err := os.Lstat(p.path(j.rel)); err == nil && info.Mode() == fs.ModeDir|snapshot.FileMode(j.dir.Perm) {
 			continue // most have it already, and a look is far cheaper than a change through the root
 		}

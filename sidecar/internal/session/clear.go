@@ -2,16 +2,21 @@ package session
 
 import (
 	"context"
+	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// refuseClear keeps a VM that has no key from adding clear snapshots to an encrypted session, on any line. A key can go
-// missing unnoticed, as when an older systemd does not look for the credential.
+// refuseClear keeps a VM that has no key from starting a session in a bucket, and from adding clear snapshots to an
+// encrypted session on any line. A key can go missing unnoticed, as when an older systemd does not look for the credential.
 func (p *publisher) refuseClear(ctx context.Context, line *snapshot.Line) error {
 	if len(p.options.Identities) > 0 || p.options.AllowClear {
 		return nil
+	}
+	if store.IsS3(p.options.StoreName) && p.main.Head.Newest() == "" {
+		return NeedsKey(p.options.Name)
 	}
 	for _, l := range []*snapshot.Line{p.main, line} {
 		id := l.Head.Newest()
@@ -26,6 +31,26 @@ func (p *publisher) refuseClear(ctx context.Context, line *snapshot.Line) error 
 		case err != nil && !snapshot.Damage(err):
 			return err
 		}
+	}
+	return nil
+}
+
+// NeedsKey returns the error for a new session in a bucket that has neither a key nor leave to do without one.
+func NeedsKey(session string) error {
+	return api.Errorf(api.CodeConfig, "the new session %q has no key, so whoever can read the bucket could read its work and its secrets", session).
+		WithHint("run `tuck keygen FILE`, keep a copy of FILE off this machine, and set TUCK_IDENTITY_FILE=FILE; " +
+			"or set TUCK_ALLOW_CLEAR=true to save without encryption")
+}
+
+// CheckKey fails if the first save would be refused for want of a key. If the store does not answer soon, that save checks.
+func (p *publisher) CheckKey(ctx context.Context) error {
+	if len(p.options.Identities) > 0 || p.options.AllowClear || !store.IsS3(p.options.StoreName) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if isNew, _ := atStore(ctx, p, func() (bool, error) { return p.main.Refresh(ctx) == nil && p.main.Head.Newest() == "", nil }); isNew {
+		return NeedsKey(p.options.Name)
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ type disk struct {
 	workspace    string
 	dir          *stateDir
 	tracker      *track.Tracker
+	kept         *keptPaths
 	settling     sync.WaitGroup
 	stopSettling func()
 
@@ -28,9 +29,9 @@ type disk struct {
 	capturer *capture.Capturer
 }
 
-func newDisk(o Options, dir *stateDir, tracker *track.Tracker) *disk {
-	return &disk{workspace: o.Workspace, dir: dir, tracker: tracker, stopSettling: func() {}, diskLock: make(lock, 1), capturer: capture.New(capture.Options{
-		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Rules: o.locateRules, Watcher: tracker},
+func newDisk(o Options, dir *stateDir, tracker *track.Tracker, kept *keptPaths) *disk {
+	return &disk{kept: kept, workspace: o.Workspace, dir: dir, tracker: tracker, stopSettling: func() {}, diskLock: make(lock, 1), capturer: capture.New(capture.Options{
+		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Locate: kept.locate, Watcher: tracker},
 		Limits:   o.Limits, Budget: o.Budget, RemoteStore: store.IsS3(o.StoreName),
 		Keys: o.Identities, SelfContained: o.SelfContained,
 		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave, Hidden: tracker.Hidden,
@@ -114,6 +115,7 @@ func (d *disk) look(ctx context.Context, run *saving) (err error) {
 		d.capturer.Pardon()
 		run.pardoned = true
 	}
+	d.kept.findConversations(!run.Checkpoint)
 	writers := d.tracker.FindWriters(d.capturer)
 	defer writers()
 	if err := d.tracker.CatchUp(ctx, d.capturer); err != nil {
@@ -123,9 +125,25 @@ func (d *disk) look(ctx context.Context, run *saving) (err error) {
 		if run.missed, err = d.tracker.Audit(ctx, d.capturer); err != nil {
 			return err
 		}
+		if err := d.findWorkInCaches(ctx); err != nil {
+			return err
+		}
 		run.audited = true
 	}
+	d.kept.finder.Observe(d.capturer.CacheDirs())
 	return d.tracker.LookAtWriters(ctx, d.capturer, writers())
+}
+
+// findWorkInCaches has the work in the caches saved from now on.
+func (d *disk) findWorkInCaches(ctx context.Context) error {
+	if _, err := d.capturer.Caches(ctx); err != nil { // only Git knows which of the directories are caches
+		return err
+	}
+	if err := d.kept.findInCaches(ctx, d.capturer.CacheDirs()); err != nil {
+		return err
+	}
+	_, err := d.capturer.Look(ctx, nil)
+	return err
 }
 
 // A front is a Source beneath which this process works, and which must see its writes too.

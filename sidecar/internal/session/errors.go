@@ -2,12 +2,15 @@ package session
 
 import (
 	"errors"
+	"path"
 	"syscall"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -35,4 +38,17 @@ func explain(err error) error {
 func fromStore(err error) bool {
 	code := api.CodeOf(err)
 	return code == api.CodeStoreUnavailable || code == api.CodeStoreStalled || code == api.CodeStoreDenied
+}
+
+// withRescue adds to the error of a snapshot whose history is gone the command that gets its files without that.
+func withRescue(err error, m *snapshot.Manifest) error {
+	if api.CodeOf(err) != api.CodeHistoryUnavailable {
+		return err
+	}
+	command := "tuck export --snapshot " + m.ID + " --output rescued"
+	for _, root := range m.Roots {
+		command += " " + exclude.ShellWord(path.Clean(string(root.Name(""))))
+	}
+	return api.Errorf(api.CodeHistoryUnavailable, "%w", err).
+		WithHint(api.ErrorOf(err).Hint + "; or get the saved files without the remote: `" + command + "`")
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -49,6 +50,12 @@ type filler struct {
 	// live means that the caller does not have the store lock, and that each success is to be recorded at once.
 	live bool
 
+	// present are the roots that this machine has restored or saves. A pinned root that is not among them was left out by a
+	// machine that had no place for it, and goes over whatever this machine's image has there.
+	present []snapshot.Root
+
+	// roots are those that came back whole.
+	roots   []snapshot.Root
 	result  api.Filled
 	removed []restore.Setting
 	closed  []pin
@@ -81,6 +88,10 @@ func (f *filler) fill(ctx context.Context, pins []pin) error {
 		}
 		// Those with nothing in their way go together, so that the payloads are read once. A refusal holds up no other.
 		batches := [][]restore.Gap{nil}
+		gaps, err = f.fillRoots(ctx, p.Session, source, gaps)
+		if err != nil {
+			return err
+		}
 		for _, gap := range gaps {
 			switch {
 			case !f.occupied(source.Manifest, gap) || f.cutOff(source.ID, gap):
@@ -94,7 +105,7 @@ func (f *filler) fill(ctx context.Context, pins []pin) error {
 		for len(batches) > 0 {
 			batch := batches[0]
 			batches = batches[1:]
-			switch err := f.restore(ctx, p.Session, source, batch); {
+			switch err := f.restore(ctx, p.Session, source, batch, f.force); {
 			case mirror.Fatal(ctx, err) != nil:
 				return err
 			case err != nil && len(batch) > 1:
@@ -106,6 +117,41 @@ func (f *filler) fill(ctx context.Context, pins []pin) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// fillRoots deals with the gaps that lie in roots which were left out whole, and returns the others.
+func (f *filler) fillRoots(ctx context.Context, session string, source mirror.Source, gaps []restore.Gap) ([]restore.Gap, error) {
+	for i := 1; len(gaps) > 0 && i < len(source.Roots); i++ {
+		root, parts := source.Roots[i], source.PartsIn(i)
+		inRoot := func(g restore.Gap) bool { return slices.Contains(parts, g.Parts[0]) }
+		whole := slices.DeleteFunc(slices.Clone(gaps), func(g restore.Gap) bool { return !inRoot(g) })
+		if root.Beside || !slices.ContainsFunc(whole, func(g restore.Gap) bool { return g.Path == root.Name("") }) {
+			continue
+		}
+		gaps = slices.DeleteFunc(gaps, inRoot)
+		later := root.Kind != snapshot.Conversations && slices.ContainsFunc(f.present, func(r snapshot.Root) bool { return r.Covers(root) })
+		switch {
+		case f.options.places().Of(root) == "":
+			f.warn("snapshot %s is kept for %q, which is not set as home or in capture.extra_roots; `tuck restore --missing --forget` gives it up", source.ID, root.Path)
+		case later && f.onlyVacant:
+			f.warn("snapshot %s is kept for an earlier %q, which was never restored; `tuck restore --missing --force` puts it back, and --forget gives it up", source.ID, root.Path)
+		default:
+			err := f.restore(ctx, session, source, whole, f.force || f.onlyVacant)
+			if mirror.Fatal(ctx, err) != nil {
+				return nil, err
+			} else if err != nil {
+				f.result.Missing = append(f.result.Missing, api.Missing{Path: root.Name(""), Why: err.Error(), Snapshot: source.ID})
+			} else {
+				f.roots, f.present = append(f.roots, root), append(f.present, root)
+			}
+		}
+	}
+	return gaps, nil
+}
+
+// holds reports whether a file came back with a whole root.
+func (f *filler) holds(path string) bool {
+	return paths.Exists(path) && slices.ContainsFunc(f.roots, func(root snapshot.Root) bool { return paths.Within(path, f.options.places().Of(root)) })
 }
 
 // occupied reports whether a repository stands in one of a gap's places.
@@ -125,7 +171,7 @@ func (f *filler) cutOff(id string, gap restore.Gap) bool {
 }
 
 // restore fills some gaps of one snapshot.
-func (f *filler) restore(ctx context.Context, session string, source mirror.Source, gaps []restore.Gap) error {
+func (f *filler) restore(ctx context.Context, session string, source mirror.Source, gaps []restore.Gap, force bool) error {
 	if len(gaps) == 0 {
 		return nil
 	}
@@ -136,7 +182,7 @@ func (f *filler) restore(ctx context.Context, session string, source mirror.Sour
 	defer func() { detach(); release() }()
 
 	options := f.restoreOptions()
-	options.Force, options.Stage, options.OpenRoot = f.force, f.path(filepath.Join(fillDir, source.ID)), f.openAsAgent
+	options.Force, options.Stage, options.OpenRoot = force, f.path(filepath.Join(fillDir, source.ID)), f.openAsAgent
 	options.Only = func(p snapshot.Part) bool {
 		return slices.ContainsFunc(gaps, func(g restore.Gap) bool { return g.Has(p) })
 	}
@@ -151,14 +197,15 @@ func (f *filler) restore(ctx context.Context, session string, source mirror.Sour
 		}
 		options.Done = func(result restore.Result) error {
 			f.tracker.ExpectSave()
-			return f.setPins(f.pins.closing([]pin{{session, source.ID, result.Restored}}))
+			return f.setPins(f.pins.closing([]pin{{Session: session, Snapshot: source.ID, Parts: result.Restored}}))
 		}
 	}
 	result, err := restore.Restore(work, source, options)
 	if err != nil {
 		return err
 	}
-	f.closed, f.removed = append(f.closed, pin{session, source.ID, result.Restored}), append(f.removed, result.Removed...)
+	f.kept.restored(source.Manifest, result.Restored)
+	f.closed, f.removed = append(f.closed, pin{Session: session, Snapshot: source.ID, Parts: result.Restored}), append(f.removed, result.Removed...)
 	f.result.Warnings = append(f.result.Warnings, result.Warnings...)
 	for _, gap := range result.Gaps {
 		f.result.Missing = append(f.result.Missing, gap.Missing)

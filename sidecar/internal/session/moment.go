@@ -45,19 +45,23 @@ func (s *Session) Capture(ctx context.Context, o SaveOptions) (publish func(cont
 
 func (s *Session) draftMoment(ctx context.Context, run *saving) (d *draft, err error) {
 	run.closing = true // a load is for the save that follows
-	err = persist(ctx, func() (err error) {
+	attempt := func() (err error) {
 		d, err = s.draft(ctx, run)
 		return err
-	})
+	}
+	if err = persist(ctx, attempt); s.spendReserve(err) {
+		err = persist(ctx, attempt)
+	}
 	return d, err
 }
 
 // publishMoment stores a moment's drafts, up to its last. If that is given up, or is an interim one, an ordinary save follows,
 // which gets the labels as long as the disk has not changed.
 func (s *Session) publishMoment(ctx context.Context, o SaveOptions, d *draft) (Saved, error) {
+	defer s.takeReserve()
 	err := s.persistAtStore(ctx, func() error { return s.publishThrough(ctx, d) })
 	switch {
-	case errors.Is(err, errDropped), err == nil && d.Pending:
+	case errors.Is(err, errDropped), err == nil && d.Pending, s.spendReserve(err):
 		return s.save(ctx, &saving{SaveOptions: o, labelAt: &d.position})
 	case err != nil:
 		s.tracker.ExpectSave()

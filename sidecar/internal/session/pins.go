@@ -1,6 +1,7 @@
 package session
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/internal/restore"
@@ -12,6 +13,8 @@ type pin struct {
 	Session  string   `json:"session"`
 	Snapshot string   `json:"snapshot"`
 	Parts    []string `json:"parts"`
+	// Dropped is set for a root that this machine has, and has stopped saving. The pin ends if it saves that root again.
+	Dropped *snapshot.Root `json:"dropped,omitempty"`
 }
 
 // pinBook is what this VM knows of pins and the head may not.
@@ -33,7 +36,7 @@ func (p *publisher) setPins(book pinBook) error {
 func pinsOf(session string, gaps []restore.Gap) (pins []pin) {
 	for _, gap := range gaps {
 		if len(gap.Parts) > 0 {
-			pins = append(pins, pin{session, gap.Snapshot, gap.Parts})
+			pins = append(pins, pin{Session: session, Snapshot: gap.Snapshot, Parts: gap.Parts})
 		}
 	}
 	return pins
@@ -43,7 +46,7 @@ func pinsOf(session string, gaps []restore.Gap) (pins []pin) {
 func pinsIn(session string, head snapshot.Head) (pins []pin) {
 	for _, e := range head.Snapshots {
 		if len(e.Missing) > 0 {
-			pins = append(pins, pin{session, e.ID, e.Missing})
+			pins = append(pins, pin{Session: session, Snapshot: e.ID, Parts: e.Missing})
 		}
 	}
 	return pins
@@ -92,4 +95,29 @@ func (b pinBook) applied(session string, head snapshot.Head, safe bool) snapshot
 		head.Snapshots[i].Missing = partsIn(pins, session, e.ID)
 	}
 	return head
+}
+
+// carryForward pins what the last snapshot holds and a new one has no later state of: a root that this machine does not
+// save, or another project that stood at the workspace's path.
+func (p *publisher) carryForward(next *snapshot.Manifest) error {
+	last, name, book := p.last.manifest, p.options.Name, p.pins
+	saved := func(root snapshot.Root) bool {
+		return slices.ContainsFunc(next.Roots, func(r snapshot.Root) bool { return r.Covers(root) })
+	}
+	if ended := slices.DeleteFunc(slices.Clone(book.Open), func(open pin) bool { return open.Dropped == nil || !saved(*open.Dropped) }); len(ended) > 0 {
+		book = book.closing(ended)
+	}
+	for i := 0; last != nil && i < len(last.Roots); i++ {
+		root, left := last.Roots[i], pin{Session: name, Snapshot: last.ID, Parts: last.PartsIn(i)}
+		if last.Writer == next.Writer && i > 0 {
+			left.Dropped = &root
+		}
+		if i == 0 && p.options.DerivedName && last.Unrelated(next) || !root.Beside && !saved(root) {
+			book.Open = append(slices.Clip(book.Open), left)
+		}
+	}
+	if reflect.DeepEqual(book, p.pins) {
+		return nil
+	}
+	return p.setPins(book)
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -152,7 +153,7 @@ func (p *publisher) add(ctx context.Context, d *draft, listed bool) error {
 	if !line.Side() {
 		intent = intent.knowing(line.Head.Newest(), m.ID)
 	}
-	if err := p.setClaim(intent); err != nil {
+	if err := cmp.Or(p.carryForward(m), p.setClaim(intent)); err != nil {
 		return err
 	}
 	after, head := intent, p.nextHead(d, intent)
@@ -216,6 +217,7 @@ func (p *publisher) stored(d *draft, uploaded int64, unchanged bool) {
 		clear(p.works)
 	}
 	p.works[m.ID], p.newest = d.Work, &saved.Snapshot
+	p.storeBytes = p.main.Bytes()
 	p.pending = m.Skipped.Only(func(_ api.Tier, reason api.Reason) bool { return reason == api.ReasonPending })
 }
 

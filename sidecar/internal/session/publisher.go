@@ -42,6 +42,7 @@ type publisher struct {
 	fenced     bool
 	newest     *api.Snapshot
 	pending    api.Skipped
+	storeBytes int64
 	// works has the fingerprints of the snapshots that this process made.
 	works map[string]string
 	// notices are warnings for the next save.
@@ -68,6 +69,7 @@ const (
 	pinsKey   = "/pins"
 	orderKey  = "/release"
 	sparesKey = "/spares"
+	keptKey   = "/kept"
 )
 
 func (o Options) key(name string) string { return "session/" + o.StoreName + "/" + o.Name + name }

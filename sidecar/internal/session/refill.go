@@ -27,7 +27,7 @@ const refillStage = "filling/roots"
 func (s *Session) ReplacedRoots(ctx context.Context) ([]string, error) {
 	return atStore(ctx, s, func() (replaced []string, err error) {
 		files, _ := s.journal.Files() // without it, the directories themselves must tell
-		begun, roots := restore.Begun(s.path(refillStage)), s.options.roots()
+		begun, roots := restore.Begun(s.path(refillStage)), s.roots()
 		signs := map[string]sign{}
 		for _, root := range roots {
 			signs[string(root.Path)] = s.options.signOf(root, files)
@@ -55,6 +55,12 @@ func (s *Session) ReplacedRoots(ctx context.Context) ([]string, error) {
 		}
 		return replaced, nil
 	})
+}
+
+// roots returns those of the settings, and those of the conversations that are kept.
+func (s *Session) roots() []snapshot.Root {
+	_, conversations := s.kept.paths()
+	return append(s.options.roots(), conversations...)
 }
 
 // heldIn reports whether a snapshot has anything in a root, and whether any of that is among some parts.
@@ -85,7 +91,7 @@ const (
 func (o Options) signOf(root snapshot.Root, files map[string]journal.File) sign {
 	var known, lost, original, sameTime, transcripts, lostTranscripts int
 	var lastSeen int64
-	roots, rules := o.roots(), o.locateRules().In(string(root.Path))
+	roots, rules := o.roots(), o.locateRules(nil, nil).In(string(root.Path))
 	for path, file := range files {
 		rel, inside := strings.CutPrefix(path, string(root.Path)+"/")
 		if !inside || slices.ContainsFunc(roots, func(r snapshot.Root) bool { return len(r.Path) > len(root.Path) && tree.Within(path, string(r.Path)) }) {
@@ -163,8 +169,8 @@ func (s *Session) RefillSwapped(ctx context.Context) error {
 	files, _ := s.journal.Files() // without it, nothing is sure
 	cutOff := len(restore.Begun(s.path(refillStage))) > 0
 	var suspects []string
-	for _, root := range s.options.roots()[1:] {
-		if cutOff || s.options.signOf(root, files) == swapped {
+	for _, root := range s.roots()[1:] {
+		if sign := s.options.signOf(root, files); cutOff || sign == swapped || root.InHome() && (sign == wiped || sign == unknown && restore.Vacant(string(root.Path))) {
 			suspects = append(suspects, string(root.Path))
 		}
 	}

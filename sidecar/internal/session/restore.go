@@ -55,6 +55,7 @@ type Restored struct {
 	Transcript    string
 	// Roots are the snapshot's, and Places says where they are here. FormerUser saved it, if that is not this user.
 	Roots      []snapshot.Root
+	Kept       []snapshot.Location
 	Places     mirror.Places
 	FormerUser string
 	// Missing is what this wake, or an earlier one, could not bring back. Filled is what an earlier one could not, and
@@ -121,6 +122,9 @@ func (r *restoration) run(ctx context.Context) error {
 	if err != nil && !r.catchUpWith(ctx, err) {
 		return r.withAlternative(ctx, err)
 	}
+	if err := r.refuseOtherProject(ctx, r.source.Manifest, r.Force); err != nil {
+		return err
+	}
 	options := r.restoreOptions()
 	options.Force, options.Image, options.Surviving, options.Warm = r.Force, r.Image, r.Surviving, r.options.machine()
 	options.Instead = func(ctx context.Context, err error) (mirror.Source, bool) {
@@ -133,7 +137,7 @@ func (r *restoration) run(ctx context.Context) error {
 	}
 	result, err := restore.Restore(ctx, r.source, options)
 	if err != nil {
-		return r.withAlternative(ctx, err)
+		return withRescue(r.withAlternative(ctx, err), r.source.Manifest)
 	}
 	r.sent, r.side, r.last = nil, nil, last{}
 	_ = r.journal.Record(result.Learned) // without it, the next save uploads all
@@ -148,7 +152,7 @@ func (r *restoration) run(ctx context.Context) error {
 }
 
 func (s *Session) restoreOptions() restore.Options {
-	return restore.Options{Places: s.options.places(), Private: s.options.Private, Rules: s.options.Rules, Replaced: s.path(replacedDir)}
+	return restore.Options{Places: s.options.places(), Private: s.options.Private, Rules: s.options.Rules, Replaced: s.path(replacedDir), Saved: s.savedAsItIs()}
 }
 
 // choose reads the store, and finds the snapshot to restore.
@@ -217,10 +221,12 @@ func (r *restoration) conclude(ctx context.Context, result restore.Result) error
 	for _, gap := range result.Gaps {
 		told.Missing = append(told.Missing, gap.Missing)
 	}
-	book := pinBook{Open: pinsOf(name, result.Gaps), Closed: []pin{{name, r.source.ID, result.Restored}}}
-	for _, root := range told.Roots {
+	book := pinBook{Open: pinsOf(name, result.Gaps), Closed: []pin{{Session: name, Snapshot: r.source.ID, Parts: result.Restored}}}
+	for i, root := range told.Roots {
 		if told.Places.Of(root) == "" {
-			told.Warnings = append(told.Warnings, fmt.Sprintf("the snapshot also holds %q, which was not restored: it is not set as home or in capture.extra_roots", root.Path))
+			told.Warnings = append(told.Warnings, fmt.Sprintf("the snapshot also holds %q, which was not restored: it is not set as home or in "+
+				"capture.extra_roots. It is kept for a machine where it is", root.Path))
+			book.Open = append(book.Open, pin{Session: name, Snapshot: r.source.ID, Parts: r.source.PartsIn(i)})
 		}
 	}
 	if len(book.Open) > 0 && r.From != "" {
@@ -232,16 +238,19 @@ func (r *restoration) conclude(ctx context.Context, result restore.Result) error
 	earlier := slices.DeleteFunc(pinsIn(name, r.catalog.lines[0].Head), func(p pin) bool {
 		return p.Snapshot == r.source.ID || slices.ContainsFunc(told.Newer, func(newer api.Snapshot) bool { return newer.ID == p.Snapshot })
 	})
-	f := filler{Session: r.Session, onlyVacant: true}
+	f := filler{Session: r.Session, onlyVacant: true, present: r.source.Roots}
 	if err := f.fill(ctx, earlier); err != nil {
 		return err
 	}
+	told.Roots, told.Home = append(slices.Clip(told.Roots), f.roots...), told.Home || slices.ContainsFunc(f.roots, snapshot.Root.InHome)
+	told.Holds = func(path string) bool { return result.Holds(path) || f.holds(path) }
 	told.Missing, told.Filled = append(told.Missing, f.result.Missing...), f.result.Filled
 	told.Removed, told.Warnings = append(told.Removed, f.removed...), append(told.Warnings, f.result.Warnings...)
 	book.Open = append(book.Open, earlier...)
 	if err := errors.Join(r.setPins(book.closing(f.closed)), r.setClaim(r.next)); err != nil {
 		return err
 	}
+	r.kept.restored(r.source.Manifest, result.Restored)
 	if r.Brief != nil {
 		r.Brief(*told)
 	}
@@ -256,6 +265,9 @@ func (p *publisher) catalogFor(ctx context.Context, o RestoreOptions) (*catalog,
 	if p.main.Head.Newest() != "" {
 		return nil, api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", p.options.Name).
 			WithHint("choose a new name for the fork")
+	}
+	if err := p.refuseClear(ctx, p.main); err != nil {
+		return nil, err
 	}
 	parent := p.options
 	parent.Name = o.From
@@ -278,7 +290,7 @@ func (c *catalog) selected(o RestoreOptions) string {
 }
 
 func (c *catalog) describeRestore(source mirror.Source) Restored {
-	restored := Restored{Shown: source.Shown(), Transcript: source.Transcript, Roots: source.Roots}
+	restored := Restored{Shown: source.Shown(), Transcript: source.Transcript, Roots: source.Roots, Kept: source.Kept}
 	if source.OtherUser() {
 		restored.FormerUser = source.User
 	}

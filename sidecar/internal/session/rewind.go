@@ -73,6 +73,8 @@ type RewindOptions struct {
 	// Begin is called before the first change. If there is nothing to change, that is only with Anyway set.
 	Begin  func(target api.Snapshot) error
 	Anyway bool
+	// Force goes back even to a snapshot of another project.
+	Force bool
 }
 
 // Rewind puts the workspace back to a snapshot, in place. Nothing is captured or stored meanwhile.
@@ -97,6 +99,9 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Re
 	}
 	target, err := c.source(ctx, o.Target)
 	if err != nil {
+		return result, err
+	}
+	if err := s.refuseOtherProject(ctx, target.Manifest, o.Force); err != nil {
 		return result, err
 	}
 	s.shelf.Keep(present, target)
@@ -128,9 +133,7 @@ func (s *Session) spared(earlierTranscript string) func(path string) bool {
 			fixed = append(fixed, transcript, real)
 		}
 	}
-	own, _ := os.UserHomeDir()
-	homes := slices.DeleteFunc([]string{o.Home, own}, func(dir string) bool { return dir == "" })
-	located := o.Rules.Locate(exclude.Machine{Homes: homes, Workspace: o.Workspace, ReadDir: os.ReadDir, Readlink: os.Readlink})
+	located := o.locateRules(nil, nil)
 	rules := map[string]*exclude.Rules{}
 	for _, root := range append([]string{o.Workspace}, o.ExtraRoots...) {
 		rules[root] = located.In(root)

@@ -77,7 +77,11 @@ func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
 
 func (s *Session) save(ctx context.Context, run *saving) (Saved, error) {
 	run.started, run.allowance = time.Now(), firstAllowance
-	saved, err := s.saveInRounds(ctx, run)
+	var saved Saved
+	err := s.withReserve(func() (err error) {
+		saved, err = s.saveInRounds(ctx, run)
+		return err
+	})
 	if err != nil {
 		s.tracker.ExpectSave()
 		return Saved{}, explain(err)

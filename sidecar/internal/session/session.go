@@ -15,6 +15,7 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
@@ -28,7 +29,12 @@ import (
 type Options struct {
 	Name, Workspace, Home, State string
 	ExtraRoots                   []string
-	Store                        store.Store
+	// Archives are where the agents keep their conversations.
+	Archives []agent.Archive
+	// DerivedName means that the session is named after the workspace's path. LocalStore means that the store will be lost
+	// with this machine.
+	DerivedName, LocalStore bool
+	Store                   store.Store
 	// StoreName is the store's location, which tells stores apart.
 	StoreName string
 	// Private are paths that are never saved or overwritten.
@@ -39,7 +45,7 @@ type Options struct {
 	// Limits are the operator's, and hold for every save. Budget holds for all but the full ones.
 	Limits, Budget budget.Limits
 	SelfContained  bool
-	// AllowClear lets a save with no identity add to an encrypted session.
+	// AllowClear lets a save with no identity start a session in a bucket, or add to an encrypted one.
 	AllowClear bool
 	// Keep is how many snapshots are retained, besides those of the last Turns turns.
 	Keep, Turns int
@@ -52,7 +58,7 @@ type Options struct {
 func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }
 
 func (o Options) places() mirror.Places {
-	return mirror.Places{Workspace: o.Workspace, Home: o.Home, ExtraRoots: o.ExtraRoots}
+	return mirror.Places{Workspace: o.Workspace, Home: o.Home, ExtraRoots: o.ExtraRoots, Archives: o.Archives}
 }
 
 func (o Options) roots() []snapshot.Root {
@@ -99,7 +105,11 @@ func Open(options Options) (*Session, error) {
 	s := &Session{stateDir: dir, options: options}
 	s.shelf = mirror.Shelf{Dir: dir.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
 	s.tracker = track.New(track.Options{Workspace: options.Workspace, Private: options.Private, CookieDir: dir.path(cookieDir), Journal: dir.journal})
-	s.disk = newDisk(options, dir, s.tracker)
+	kept, err := loadKept(options, dir.state)
+	if err != nil {
+		return nil, errors.Join(explain(explainState(err)), dir.close())
+	}
+	s.disk = newDisk(options, dir, s.tracker, kept)
 	if s.publisher, err = newPublisher(options, dir, s.tracker, s.tidyAtDisk); err != nil {
 		return nil, errors.Join(explain(explainState(err)), dir.close())
 	}
@@ -134,6 +144,8 @@ type Status struct {
 	Last *api.Snapshot
 	// Pending is what that snapshot left to be uploaded.
 	Pending api.Skipped
+	// StoreBytes is what the session took in the store at that time.
+	StoreBytes int64
 }
 
 // Status never waits for a save.
@@ -141,7 +153,7 @@ func (s *Session) Status() Status {
 	status := Status{Status: s.tracker.Status()}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status.Fenced, status.Last, status.Pending = s.fenced, s.newest, s.pending
+	status.Fenced, status.Last, status.Pending, status.StoreBytes = s.fenced, s.newest, s.pending, s.storeBytes
 	return status
 }
 

@@ -40,6 +40,11 @@ type stateDir struct {
 	// trim returns memory to the system once the work has stopped, since a sidecar may then idle for hours.
 	trim *time.Timer
 
+	// used means that there has been work since the directory was last measured.
+	used                atomic.Bool
+	measuring           sync.Mutex
+	allBytes, copyBytes int64
+
 	mending sync.Mutex
 	held    *os.File
 }
@@ -50,10 +55,16 @@ func openStateDir(dir string) (d *stateDir, notice string, err error) {
 	if err := d.take(); err != nil {
 		return d, "", err
 	}
-	d.journal, notice, err = journal.Open(d.path(journalFile))
-	if err == nil {
-		d.state, err = journal.OpenState(d.path(stateFile))
-	}
+	d.used.Store(true)
+	err = d.withReserve(func() (err error) {
+		if d.journal == nil {
+			d.journal, notice, err = journal.Open(d.path(journalFile))
+		}
+		if err == nil {
+			d.state, err = journal.OpenState(d.path(stateFile))
+		}
+		return err
+	})
 	return d, notice, explainState(err)
 }
 
@@ -135,13 +146,17 @@ func (d *stateDir) acquire(ctx context.Context, l lock) (release func(), err err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
-	if err := d.mend(); err != nil {
+	if err = d.mend(); d.spendReserve(err) {
+		err = d.mend()
+	}
+	if err != nil {
 		<-l
 		return nil, explain(err)
 	}
 	d.trim.Stop()
 	return func() {
 		d.trim.Reset(trimAfter)
+		d.used.Store(true)
 		<-l
 	}, nil
 }

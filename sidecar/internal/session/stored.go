@@ -129,25 +129,33 @@ func Export(ctx context.Context, o Options, id, output string, paths []string) (
 		if err != nil {
 			return api.Exported{}, err
 		}
-		exported := api.Exported{Snapshot: source.ID, Output: api.Path(output)}
-		if len(paths) == 0 {
-			exported.Refs, err = shelf.ExportBundle(ctx, source, output)
-		} else {
-			exported.Files, err = restore.ExportFiles(ctx, shelf, source, output, paths)
+		if len(paths) > 0 {
+			return restore.ExportFiles(ctx, shelf, source, output, paths)
 		}
-		return exported, err
+		refs, err := shelf.ExportBundle(ctx, source, output)
+		return api.Exported{Snapshot: source.ID, Output: api.Path(output), Refs: refs}, withRescue(err, source.Manifest)
 	})
 }
 
-// GC deletes the objects that no snapshot needs and that are older than an age. It is safe beside a running save.
-func GC(ctx context.Context, o Options, olderThan time.Duration, dryRun bool) (api.Collected, error) {
+// GC deletes the objects that no snapshot needs and that are older than an age. It is safe beside a running save. A side
+// line that has been quiet for a week keeps only its newest snapshot.
+//
+// With discard set it also deletes what may be only copies: side lines, and what restores and rewinds set aside here.
+func GC(ctx context.Context, o Options, olderThan time.Duration, discard, dryRun bool) (api.Collected, error) {
+	const sideLife = 7 * 24 * time.Hour
 	collected := api.Collected{DryRun: dryRun, Objects: []string{}}
-	before := time.Now().Add(-olderThan)
+	before, quietSince := time.Now().Add(-olderThan), time.Now().Add(-max(olderThan, sideLife))
 	c, err := readCatalog(ctx, o, o.line())
+	if err == nil && discard {
+		quietSince, err = before, discardCopies(o.State, before, &collected)
+	}
 	if err != nil {
 		return collected, err
 	}
 	for _, line := range c.lines {
+		if err := line.Retire(ctx, quietSince, discard, dryRun); err != nil {
+			return collected, explain(err)
+		}
 		if err := line.Collect(ctx, before, &collected); err != nil {
 			return collected, explain(err)
 		}

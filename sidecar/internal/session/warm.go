@@ -11,7 +11,7 @@ import (
 
 func (o Options) machine() warm.Machine {
 	return warm.Machine{
-		Settings: o.Warm, Workspace: o.Workspace, Home: o.Home, Private: o.Private, Rules: o.locateRules(),
+		Settings: o.Warm, Workspace: o.Workspace, Home: o.Home, Private: o.Private, Rules: o.locateRules(nil, nil),
 		Keys: o.Identities, Store: o.Store, Session: o.Name,
 	}
 }

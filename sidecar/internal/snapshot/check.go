@@ -27,6 +27,11 @@ func (m *Manifest) check() error {
 			return Unsafe("root %q is not a clean absolute path", root.Path)
 		}
 	}
+	for _, at := range m.Kept {
+		if at.Path == "" || !m.beneathRoot(at) {
+			return Unsafe("path %.200q is not beneath a root", at.Path)
+		}
+	}
 	if len(m.Payloads) > maxPayloads {
 		return Unsafe("it has %d payloads", len(m.Payloads))
 	}
@@ -97,11 +102,15 @@ func (m *Manifest) checkRepository(r *Repository) error {
 	return nil
 }
 
+func (m *Manifest) beneathRoot(at Location) bool {
+	outside := at.Path != "" && slices.ContainsFunc(strings.Split(string(at.Path), "/"), func(name string) bool { return !ValidName(name) })
+	return !outside && at.Root >= 0 && at.Root < len(m.Roots)
+}
+
 func (m *Manifest) checkPart(r *Repository, p Part) error {
 	at := string(p.At.Path)
-	outside := at != "" && slices.ContainsFunc(strings.Split(at, "/"), func(name string) bool { return !ValidName(name) })
 	switch {
-	case outside || p.At.Root < 0 || p.At.Root >= len(m.Roots) || at == "" && p.Kind != Worktree:
+	case !m.beneathRoot(p.At) || at == "" && p.Kind != Worktree:
 		return Unsafe("path %.200q is not beneath a root", at)
 	case !wellFormedID(p.Key) || p.Mode > 0o7777 || p.Umask > 0o777 || p.Kind != Worktree && p.Kind != CommonDir && p.Kind != LinkedDir:
 		return Unsafe("part %.40q of kind %.40q", p.Key, p.Kind)

@@ -44,3 +44,25 @@ func (l *Line) Collect(ctx context.Context, before time.Time, report *api.Collec
 		}
 	}
 }
+
+// Retire cuts a side line down to its newest snapshot, which may be the only copy of a VM's work, if that is from before
+// a time. With discard set it gives that snapshot up too. What the line then no longer needs is left for Collect.
+func (l *Line) Retire(ctx context.Context, before time.Time, discard, dryRun bool) error {
+	keep := 1
+	if discard {
+		keep = 0
+	}
+	if !l.side || len(l.Head.Snapshots) <= keep || l.objects[headKey].Modified.After(before) {
+		return nil
+	}
+	head := l.Head
+	head.Snapshots = head.Snapshots[:keep]
+	if dryRun {
+		l.Head = head
+		return nil
+	}
+	if err := l.Swap(ctx, head); !errors.Is(err, store.ErrConflict) {
+		return err
+	}
+	return l.Refresh(ctx) // its VM is still saving
+}

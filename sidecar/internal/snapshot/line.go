@@ -72,6 +72,17 @@ func (l *Line) list(ctx context.Context) (map[string]store.Object, error) {
 	return objects, err
 }
 
+// Bytes returns the size of all that the line, and the side lines beneath it, are known to hold.
+func (l *Line) Bytes() (total int64) {
+	needed := l.needed()
+	for name, object := range l.objects {
+		if _, stays := needed[name]; stays || strings.HasPrefix(name, sideDir) || strings.HasPrefix(name, WarmDir) {
+			total += object.Size
+		}
+	}
+	return total
+}
+
 // Sides returns the side lines that the last Refresh listed.
 func (l *Line) Sides(ctx context.Context) ([]*Line, error) {
 	sides := map[string]*Line{}

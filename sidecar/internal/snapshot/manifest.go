@@ -43,6 +43,8 @@ type Content struct {
 	Skipped      api.Skipped  `json:"skipped"`
 	// Itemized means that something was left out, and that the notes name all of it. Older manifests do not say so.
 	Itemized bool `json:"itemized,omitempty"`
+	// Kept are the paths that are saved although what lies around them is not: work in caches, and conversations.
+	Kept []Location `json:"kept,omitempty"`
 }
 
 // RootKind is the part that a root plays.
@@ -53,6 +55,8 @@ const (
 	Workspace RootKind = "workspace"
 	Home      RootKind = "home"
 	Extra     RootKind = "extra"
+	// Conversations is a coding agent's directory, of which only this workspace's conversations are saved.
+	Conversations RootKind = "conversations"
 )
 
 // Root is a directory that is saved.
@@ -61,7 +65,12 @@ type Root struct {
 	Path api.Path `json:"path"`
 	// Beside marks an extra root that no setting names: a worktree in the same directory as the workspace.
 	Beside bool `json:"beside,omitempty"`
+	// Agent names the agent whose conversations these are.
+	Agent string `json:"agent,omitempty"`
 }
+
+// InHome reports whether the root is the user's home, or the part of it that holds the conversations.
+func (r Root) InHome() bool { return r.Kind == Home || r.Kind == Conversations }
 
 // Name returns how reports name a path in the root.
 func (r Root) Name(rel string) api.Path {
@@ -227,6 +236,23 @@ func (c *Content) Top() (*Repository, Part) {
 		}
 	}
 	return nil, Part{}
+}
+
+// PartsIn returns the keys of the parts in a root.
+func (c *Content) PartsIn(root int) (keys []string) {
+	for _, r := range c.Repositories {
+		for _, p := range r.Parts {
+			if p.At.Root == root {
+				keys = append(keys, p.Key)
+			}
+		}
+	}
+	return keys
+}
+
+// Covers reports whether saving this root saves what another did, in the same or an earlier snapshot of the session.
+func (r Root) Covers(other Root) bool {
+	return r.Kind == Home && other.InHome() || r.Kind == other.Kind && r.Agent == other.Agent && (r.Kind != Extra || r.Path == other.Path)
 }
 
 // Name returns how reports name a location.

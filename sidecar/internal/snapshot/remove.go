@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ const remover = "removed"
 // with no snapshot, never one with a part of its objects.
 func (h *Holding) Remove(ctx context.Context) error {
 	emptied, err := h.emptyHeads(ctx)
+	if store.Full(err) && len(emptied) == 0 {
+		emptied, err = h.emptyHeadsWhenFull(ctx)
+	}
 	if errors.Is(err, store.ErrConflict) {
 		if err := h.putHeadsBack(ctx, emptied); err != nil {
 			return fmt.Errorf("put back the session %q, which is in use: %w", h.Name, err)
@@ -83,6 +87,26 @@ func (h *Holding) emptyHeads(ctx context.Context) (map[string]string, error) {
 		}
 	}
 	return emptied, err
+}
+
+// emptyHeadsWhenFull makes room by deleting the objects first. Nothing can be saved to a full store, so no save comes between.
+func (h *Holding) emptyHeadsWhenFull(ctx context.Context) (map[string]string, error) {
+	for key, head := range h.heads {
+		if now, err := h.readHead(ctx, key); err != nil || now.version != head.version {
+			return nil, cmp.Or(err, store.ErrConflict)
+		}
+	}
+	if err := h.deleteObjects(ctx); err != nil {
+		return nil, err
+	}
+	emptied, err := h.emptyHeads(ctx)
+	if !store.Full(err) {
+		return emptied, err
+	}
+	for key, head := range h.heads { // something else has taken the room
+		emptied[key] = cmp.Or(emptied[key], head.version)
+	}
+	return emptied, nil
 }
 
 func (h *Holding) putHeadsBack(ctx context.Context, emptied map[string]string) error {

@@ -75,11 +75,34 @@ type Note struct {
 	Link uint64 `json:"link,omitempty"`
 	// Removed are the keys of the settings whose secrets were taken out of Git's or Claude Code's config.
 	Removed []api.Path `json:"removed,omitempty"`
+	// Owner is set for what belongs to another user or group than the one who saved it, and for a set-id file.
+	Owner *Owner `json:"owner,omitempty"`
+	// Attributes are the extended attributes, in the user namespace, of a file that differs from HEAD.
+	Attributes map[api.Path][]byte `json:"xattrs,omitempty"`
+	// Object repeats the entry's mode and ID, in a directory that HEAD has too, if HEAD's entry differs. That directory's
+	// tree may be stored as a delta on HEAD's, which is unreadable once the history is gone from the remote.
+	Object *Object `json:"object,omitempty"`
 }
+
+// Owner is a user and a group, by number.
+type Owner struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
+}
+
+// Object is an entry of a tree, without its name.
+type Object struct {
+	Mode gitops.Mode `json:"mode"`
+	ID   gitops.ID   `json:"id"`
+}
+
+// AttributePrefix starts the names of the extended attributes that are saved.
+const AttributePrefix = "user."
 
 // Empty reports whether the note says nothing, and need not be stored.
 func (n *Note) Empty() bool {
-	return n.Form == "" && n.Mode == nil && n.Mtime == nil && !n.Converted && n.Link == 0 && len(n.Removed) == 0
+	return n.Form == "" && n.Mode == nil && n.Mtime == nil && !n.Converted && n.Link == 0 && len(n.Removed) == 0 &&
+		n.Owner == nil && len(n.Attributes) == 0 && n.Object == nil
 }
 
 // EncodeNotes returns a line of JSON for each note.

@@ -62,6 +62,9 @@ func (b *bucket) connect(opts Options) error {
 		Region:     chooseRegion(endpoint, opts.Region),
 		MaxRetries: 1,
 	})
+	if err == nil { // a VPC endpoint does not answer for Amazon's dual-stack hosts
+		b.client.SetS3EnableDualstack(strings.Contains(endpoint.Host, ".dualstack."))
+	}
 	return err
 }
 

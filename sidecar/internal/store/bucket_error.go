@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/minio/minio-go/v7"
 
@@ -78,6 +79,10 @@ func (b *bucket) explain(action, key string, err error) error {
 		return fmt.Errorf("%s: %w", what, err)
 	}
 	code, hint := diagnose(err)
+	if statusOf(err) == http.StatusInsufficientStorage || strings.HasSuffix(codeOf(err), "QuotaExceeded") {
+		return api.Errorf(api.CodeStoreUnavailable, "%s: %w: the server answered %.200q", what, errFull, codeOf(err)+": "+replyOf(err).Message).
+			WithHint("free space on the server, as with `tuck remove` or `tuck expire`, or lower retention.keep")
+	}
 	if errors.Is(err, errUnconditional) && codeOf(err) != "" {
 		what += ": " + errUnconditional.Error()
 	}
@@ -110,8 +115,6 @@ func diagnose(err error) (api.Code, string) {
 		return api.CodeStoreUnavailable, "create the bucket, or correct its name in the store's URL"
 	case reply.Code == minio.AuthorizationHeaderMalformed, reply.Code == minio.InvalidRegion, reply.StatusCode == http.StatusMovedPermanently:
 		return api.CodeStoreUnavailable, "set AWS_REGION to the bucket's region"
-	case reply.StatusCode == http.StatusInsufficientStorage:
-		return api.CodeStoreUnavailable, "free space on the server, or lower retention.keep"
 	case untrusted:
 		return api.CodeStoreUnavailable, "name the server's certificate authority in AWS_CA_BUNDLE"
 	}

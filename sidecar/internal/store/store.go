@@ -10,6 +10,8 @@ import (
 	"errors"
 	"io"
 	"time"
+
+	"github.com/tuck/tuck/sidecar/api"
 )
 
 var (
@@ -53,3 +55,9 @@ type Store interface {
 	// Abort removes the parts of unfinished writes to key.
 	Abort(ctx context.Context, key string) error
 }
+
+// Full reports whether a write failed because the store has no room.
+func Full(err error) bool { return errors.Is(err, errFull) || api.CodeOf(err) == api.CodeDiskFull }
+
+// errFull is the cause of a bucket's refusal for want of room.
+var errFull = errors.New("the store is full")

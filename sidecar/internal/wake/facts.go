@@ -2,13 +2,17 @@ package wake
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // factsOf joins what the store knows with what only the release event may.
@@ -39,6 +43,11 @@ func factsOf(restored session.Restored, release api.Event) brief.Wake {
 	for _, c := range restored.Caches {
 		known.Back = append(known.Back, brief.Returned{Path: string(c.Path), Shared: c.From == api.CacheShared, OtherTime: c.From == api.CacheOwnOtherTime})
 	}
+	for _, at := range restored.Kept {
+		if root := restored.Roots[at.Root]; root.Kind != snapshot.Conversations {
+			known.InCaches = append(known.InCaches, string(root.Name(string(at.Path))))
+		}
+	}
 	var selfFilling []brief.Cache
 	for _, e := range restored.Skipped.Entries {
 		switch cache := (brief.Cache{Path: string(e.Path), Rebuild: e.Rebuild}); {
@@ -48,6 +57,9 @@ func factsOf(restored session.Restored, release api.Event) brief.Wake {
 		case e.Rebuild == "":
 			selfFilling = append(selfFilling, cache)
 		default:
+			if slices.ContainsFunc(known.InCaches, func(work string) bool { return tree.Within(work, cache.Path) }) {
+				cache.Rebuild = exclude.RebuildAround(path.Base(cache.Path), cache.Rebuild)
+			}
 			known.Caches = append(known.Caches, cache)
 		}
 	}

@@ -63,18 +63,10 @@ func (m Machine) misfit(c cache) error {
 	switch {
 	case c.Platform != platform():
 		return fmt.Errorf("it was made on %.60q, and this is %q", c.Platform, platform())
-	case len(c.Workspace) > 0 && !slices.Equal(c.Workspace, asPaths(m.names())):
+	case len(c.Workspace) > 0 && !slices.Equal(c.Workspace, api.Paths(m.names())):
 		return fmt.Errorf("it holds the absolute path %.200q, and the workspace is now %q", c.Workspace[0], m.Workspace)
 	}
 	return nil
-}
-
-func asPaths(names []string) []api.Path {
-	paths := make([]api.Path, len(names))
-	for i, name := range names {
-		paths[i] = api.Path(name)
-	}
-	return paths
 }
 
 var (
@@ -164,7 +156,7 @@ func (m Machine) describe(f found, a archive.Archive) cache {
 		Changed: f.survey.Changed, Modified: f.survey.Modified,
 	}
 	if slices.ContainsFunc(a.Pieces, func(p archive.Piece) bool { return p.Mentions }) {
-		c.Workspace = asPaths(m.names())
+		c.Workspace = api.Paths(m.names())
 	}
 	const mostNeeds = 256
 	for _, link := range f.survey.Links {

@@ -132,7 +132,8 @@ func (p *publication) chooseCaches(ctx context.Context) error {
 	rules := p.Rules.In(p.Workspace)
 	private := func(rel string) bool {
 		work, _ := rules.Kept(exclude.Place{Path: rel})
-		return work || withheld(rel)
+		template := slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(rel))
+		return work || withheld(rel) || exclude.IsDotenv(rel) && !template // a build may have copied the job's own
 	}
 	listed = slices.DeleteFunc(listed, func(c api.Skip) bool {
 		unlocked := locksOf(string(c.Path), p.readFile) == ""

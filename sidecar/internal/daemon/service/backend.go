@@ -44,6 +44,8 @@ func (b *backend) Status() api.Status {
 		last.Released = status.Release != nil && (last.Released || last.ID == status.Release.Snapshot)
 		status.Last = &last
 	}
+	status.StoreBytes = changes.StoreBytes
+	status.StateBytes, status.CopyBytes = b.engine.Session.DiskUse()
 	if changes.Pending.Count > 0 {
 		status.Uploading = &changes.Pending
 	}
@@ -76,6 +78,9 @@ func (b *backend) Fill(ctx context.Context, r api.FillRequest) (api.Filled, erro
 }
 
 func (b *backend) Report(ctx context.Context, r api.ActivityReport) error {
+	if !b.engine.Session.KeepConversation(r.Transcript, string(r.Directory)) {
+		r.Transcript = ""
+	}
 	return b.engine.Turns.Report(ctx, r)
 }
 

@@ -2,6 +2,7 @@ package service
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -138,7 +139,7 @@ func check(ctx context.Context, settings *access.Settings) (reply bootReply, err
 		}
 	}
 	if err == nil && reply.Next == "" { // no agent must start on work that could never be saved
-		err = store.Supported(ctx, e.Session.Options().Store)
+		err = cmp.Or(e.Session.CheckKey(ctx), store.Supported(ctx, e.Session.Options().Store))
 	}
 	return reply, err
 }

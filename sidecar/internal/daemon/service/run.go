@@ -114,6 +114,9 @@ func (r *runner) run(ctx context.Context) error {
 	defer e.Close()
 	defer listener.Close()
 
+	if err := e.Session.CheckKey(ctx); err != nil {
+		return err
+	}
 	// Neither is cut short by a signal: the last save needs them anyway.
 	if err := e.Session.RefillSwapped(context.WithoutCancel(ctx)); err != nil {
 		return err

@@ -154,7 +154,7 @@ func (a *Access) SessionOptions() (session.Options, error) {
 	return session.Options{
 		Name: cfg.Session, Workspace: cfg.Workspace, Home: cfg.Home, State: cfg.State, ExtraRoots: cfg.Capture.ExtraRoots,
 		Store: opened, StoreName: cfg.Store, Private: cfg.Private(), Identities: a.identities, AllowClear: cfg.Encryption.AllowClear, Rules: rules,
-		Limits: cfg.Limits(), Budget: cfg.Budget(),
+		Limits: cfg.Limits(), Budget: cfg.Budget(), Archives: cfg.Archives, LocalStore: cfg.LocalStore() != nil, DerivedName: cfg.DefaultSession,
 		SelfContained: cfg.Capture.SelfContained, Keep: cfg.Retention.Keep, Turns: cfg.Retention.Turns, Warm: warm,
 	}, nil
 }

@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"filippo.io/age"
@@ -35,6 +38,29 @@ func readBounded(file *os.File) ([]byte, error) {
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
+// WriteIdentity makes a key in a new file that only its owner can read, and returns the key's public half.
+func WriteIdentity(path string) (recipient string, err error) {
+	identity, err := age.GenerateX25519Identity()
+	if err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return "", fmt.Errorf("make the key's directory: %w", err)
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return "", api.Errorf(api.CodeFailed, "%q exists, and may be the only key to a session", path).WithHint("name a new file")
+	}
+	if err != nil {
+		return "", fmt.Errorf("write the key: %w", err)
+	}
+	_, err = fmt.Fprintf(file, "# public key: %s\n%s\n", identity.Recipient(), identity)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return "", fmt.Errorf("write the key: %w", errors.Join(err, os.Remove(path)))
+	}
+	return identity.Recipient().String(), nil
+}
+
 func readIdentities(settings config.Encryption) ([]age.Identity, error) {
 	path := settings.IdentityFile
 	if path == "" && settings.Required {
@@ -46,13 +72,13 @@ func readIdentities(settings config.Encryption) ([]age.Identity, error) {
 	}
 	data, err := readNamedFile(path)
 	if err != nil {
-		return nil, api.Errorf(api.CodeConfig, "read encryption.identity_file: %w", err).WithHint("name a readable file that `age-keygen` wrote")
+		return nil, api.Errorf(api.CodeConfig, "read encryption.identity_file: %w", err).WithHint("name a readable file that `tuck keygen` wrote")
 	}
 	identities, err := age.ParseIdentities(bytes.NewReader(data))
 	if err != nil {
 		// The parser's error is left out, because it can quote the key.
 		return nil, api.Errorf(api.CodeConfig, "encryption.identity_file: %q does not hold an age identity", path).
-			WithHint("it must be a file that `age-keygen` wrote, with a line that starts AGE-SECRET-KEY-, and no passphrase")
+			WithHint("it must be a file that `tuck keygen` wrote, with a line that starts AGE-SECRET-KEY-, and no passphrase")
 	}
 	return identities, nil
 }

@@ -1,4 +1,4 @@
-// Package config turns flags, the environment, systemd credentials and the config file into one checked Config.
+// Package config turns flags, the environment, systemd credentials and the config files into one checked Config.
 //
 // They take precedence in that order, and an empty value counts as unset. Every path in a loaded Config is absolute.
 // Loading writes nothing, starts no process and reads no secret. Its errors say where the bad value came from.
@@ -10,12 +10,13 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 const (
-	// systemFile is the config file that is read, if it exists, when no other is named.
+	// systemFile is the config file that is read, if it exists, when no other is named. The user's own goes on top.
 	systemFile = "/etc/tuck/tuck.toml"
 	// ServiceSocket is where the packaged service listens.
 	ServiceSocket = "/run/tuck/tuck.sock"
@@ -49,10 +50,10 @@ type Config struct {
 	Warm       Warm       `toml:"warm"`
 	Service    Service    `toml:"service"`
 
-	// File is the config file that was read, if any.
+	// File is the last config file that was read, if any.
 	File string `toml:"-"`
-	// NamedFile says that a flag or a variable chose it.
-	NamedFile bool `toml:"-"`
+	// Archives are where the agents keep their conversations, unless that is in the workspace or an extra root.
+	Archives []agent.Archive `toml:"-"`
 	// Owner is nil unless root is acting for another user.
 	Owner *Owner `toml:"-"`
 	// DefaultStore, DefaultSession and DefaultSocket say that nothing named the setting.
@@ -62,6 +63,9 @@ type Config struct {
 
 	// limits are the limits on size that were set. The others are as large as can be.
 	limits budget.Limits
+	// overridden maps a key to the flag, variable or credential that set it, and entries to its line in a file.
+	overridden map[string]string
+	entries    map[string]entry
 	// written maps a directory to the path that named it, where the two differ by links.
 	written map[string]string
 	// moves are read at the start, since becoming the owner removes the XDG variables.
@@ -120,7 +124,7 @@ type Encryption struct {
 	IdentityFile string `toml:"identity_file"`
 	// Required makes a missing key an error.
 	Required bool `toml:"required"`
-	// AllowClear lets a VM with no key save to a session that is encrypted.
+	// AllowClear lets a VM with no key start a session in a bucket, or save to one that is encrypted.
 	AllowClear bool `toml:"allow_clear"`
 }
 
@@ -148,6 +152,8 @@ type Service struct {
 func defaults() *Config {
 	return &Config{
 		written:    map[string]string{},
+		overridden: map[string]string{},
+		entries:    map[string]entry{},
 		moves:      exclude.MovesIn(os.Getenv),
 		tokenFiles: []string{os.Getenv("AWS_WEB_IDENTITY_TOKEN_FILE"), os.Getenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")},
 		Runtime:    "vm",
@@ -210,3 +216,7 @@ func (l *loader) deriveUnset() {
 		l.Sleep.RetryDelay.Duration = l.Sleep.Window.Duration * 4 / 5 / time.Duration(max(1, l.Sleep.Attempts-1))
 	}
 }
+
+// Chosen reports whether the caller chose a setting. One in the system's config file does not count: the service may
+// override that from an environment that the caller cannot read.
+func (c *Config) Chosen(key string) bool { return c.overridden[key] != "" || c.entries[key].chosen }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -31,22 +30,43 @@ func defaultFile(socket string) string {
 	return systemFile
 }
 
-func (l *loader) readFile(named, socket string) error {
-	l.NamedFile = named != ""
-	path, err := filepath.Abs(cmp.Or(named, defaultFile(socket)))
+// readFiles reads the file that is named, or else the system's and then the user's.
+func (l *loader) readFiles(named, socket string, service bool) error {
+	if named != "" {
+		return l.readFile(named, true, true)
+	}
+	if err := l.readFile(defaultFile(socket), false, false); err != nil {
+		return err
+	}
+	// A service, or root with another user's HOME, must take no orders from a file that the agent can write.
+	if own := userFile(); own != "" && !service && (os.Geteuid() != 0 || RootsAlone(own)) {
+		return l.readFile(own, true, false)
+	}
+	return nil
+}
+
+// userFile returns "" for a user with no home.
+func userFile() string { return new(Config).xdg("XDG_CONFIG_HOME", ".config", "tuck.toml") }
+
+func (l *loader) readFile(path string, chosen, required bool) error {
+	path, err := filepath.Abs(path)
 	if err != nil {
 		return api.Errorf(api.CodeConfig, "find the config file: %w", err)
 	}
-	data, err := readSmall(path)
-	if named == "" && errors.Is(err, fs.ErrNotExist) {
+	// Another user's HOME, as after su, is out of reach.
+	if _, err := os.Lstat(path); !required && (errors.Is(err, fs.ErrNotExist) || chosen && err != nil) {
 		return nil
 	}
+	data, err := readSmall(path)
 	if err != nil {
 		return api.Errorf(api.CodeConfig, "read the config file: %w", err).WithHint("name a readable file with --config or TUCK_CONFIG")
 	}
 	l.File = path
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	l.entries = indexEntries(data)
+	for key, e := range indexEntries(data) {
+		e.file, e.chosen = path, chosen
+		l.entries[key] = e
+	}
 	if err := toml.NewDecoder(bytes.NewReader(data)).DisallowUnknownFields().Decode(l.Config); err != nil {
 		return l.explain(err)
 	}
@@ -100,10 +120,11 @@ func (l *loader) explain(err error) error {
 	return api.Errorf(api.CodeConfig, "%s:%d: %s", l.File, line, problem).WithHint(settingsHint)
 }
 
-// An entry is one key's line in the file.
+// An entry is one key's line in a file. Chosen means that the file is the user's own, or one that they named.
 type entry struct {
-	line  int
-	value string
+	file, value string
+	line        int
+	chosen      bool
 }
 
 // indexEntries goes by dotted key in lower case, as the decoder does, and stops at a syntax error.
@@ -121,7 +142,7 @@ func indexEntries(data []byte) map[string]entry {
 		if node.Kind != unstable.KeyValue {
 			return key
 		}
-		entries[strings.TrimSuffix(key, ".")] = entry{line, string(node.Value().Data)}
+		entries[strings.TrimSuffix(key, ".")] = entry{line: line, value: string(node.Value().Data)}
 		for inner := node.Value().Children(); node.Value().Kind == unstable.InlineTable && inner.Next(); {
 			if inner.Node().Kind == unstable.KeyValue {
 				add(key, inner.Node())

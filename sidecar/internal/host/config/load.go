@@ -15,24 +15,21 @@ import (
 
 // Flags holds what the command line said. Empty means not given.
 type Flags struct {
-	Workspace, Store, Session, Home, State, Socket, User, Config, Release string
+	Workspace, Store, Session, Home, State, Socket, User, Config, Release, IdentityFile string
 
 	Overlay *bool
+	// Service means that the process is the machine's service.
+	Service bool
 }
 
-// loader remembers where each value came from, so that an error can point there.
-type loader struct {
-	*Config
-	// overridden maps a key to the flag, variable or credential that set it.
-	overridden map[string]string
-	entries    map[string]entry
-}
+// loader is a Config that is being filled in.
+type loader struct{ *Config }
 
 // Load reads and checks the settings. A session and a workspace may still be lacking, since a client of the socket
 // needs neither: see [Config.NeedSession] and [Config.NeedWorkspace].
 func Load(flags Flags) (*Config, error) {
-	l := &loader{Config: defaults(), overridden: map[string]string{}}
-	if err := l.readFile(cmp.Or(flags.Config, os.Getenv("TUCK_CONFIG")), cmp.Or(flags.Socket, os.Getenv("TUCK_SOCKET"))); err != nil {
+	l := &loader{defaults()}
+	if err := l.readFiles(cmp.Or(flags.Config, os.Getenv("TUCK_CONFIG")), cmp.Or(flags.Socket, os.Getenv("TUCK_SOCKET")), flags.Service); err != nil {
 		return nil, err
 	}
 	if err := l.override(flags); err != nil {
@@ -45,6 +42,7 @@ func Load(flags Flags) (*Config, error) {
 	if err := l.resolve(); err != nil {
 		return nil, err
 	}
+	l.findArchives()
 	if err := l.fillFromProfile(); err != nil {
 		return nil, err
 	}
@@ -73,7 +71,7 @@ func (l *loader) override(flags Flags) error {
 		{key: "release", value: &l.Release, flag: flags.Release, variables: []string{"TUCK_RELEASE"}, namesCredential: "tuck.release"},
 		{key: "warm.store", value: &l.Warm.Store, variables: []string{"TUCK_WARM_STORE"}},
 		{key: "hook.secret_file", value: &l.Hook.SecretFile, namesCredential: "tuck.hook-secret"},
-		{key: "encryption.identity_file", value: &l.Encryption.IdentityFile, namesCredential: "tuck.identity"},
+		{key: "encryption.identity_file", value: &l.Encryption.IdentityFile, flag: flags.IdentityFile, variables: []string{"TUCK_IDENTITY_FILE"}, namesCredential: "tuck.identity"},
 		{key: "s3.endpoint", value: &l.S3.Endpoint, variables: []string{"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
 		{key: "s3.region", value: &l.S3.Region, variables: []string{"AWS_REGION", "AWS_DEFAULT_REGION"}},
 		{key: "s3.ca_bundle", value: &l.S3.CABundle, variables: []string{"AWS_CA_BUNDLE"}},
@@ -89,12 +87,21 @@ func (l *loader) override(flags Flags) error {
 			*s.value, l.overridden[s.key] = value, origin
 		}
 	}
-	if flags.Overlay != nil {
-		l.Overlay = *flags.Overlay
-	} else if text := os.Getenv("TUCK_OVERLAY"); text != "" {
-		var err error
-		if l.Overlay, err = strconv.ParseBool(text); err != nil {
-			return api.Errorf(api.CodeConfig, "TUCK_OVERLAY: %q is neither true nor false", text).WithHint(settingsHint)
+	if err := l.overrideBool("encryption.allow_clear", "TUCK_ALLOW_CLEAR", &l.Encryption.AllowClear); err != nil {
+		return err
+	}
+	if flags.Overlay == nil {
+		return l.overrideBool("overlay", "TUCK_OVERLAY", &l.Overlay)
+	}
+	l.Overlay = *flags.Overlay
+	return nil
+}
+
+func (l *loader) overrideBool(key, variable string, value *bool) (err error) {
+	if text := os.Getenv(variable); text != "" {
+		l.overridden[key] = variable
+		if *value, err = strconv.ParseBool(text); err != nil {
+			return l.errorf(key, "%q is neither true nor false", text)
 		}
 	}
 	return nil
@@ -102,7 +109,7 @@ func (l *loader) override(flags Flags) error {
 
 func (s setting) lookUp() (value, origin string, err error) {
 	if s.flag != "" {
-		return s.flag, "--" + s.key, nil
+		return s.flag, "--" + strings.ReplaceAll(s.key[strings.LastIndexByte(s.key, '.')+1:], "_", "-"), nil
 	}
 	for _, name := range s.variables {
 		value = os.Getenv(name)
@@ -142,7 +149,7 @@ func (l *loader) errorf(key, format string, args ...any) *api.Error {
 	switch {
 	case origin != "":
 	case l.entries[key].line > 0:
-		origin = fmt.Sprintf("%s:%d: %s", l.File, l.entries[key].line, key)
+		origin = fmt.Sprintf("%s:%d: %s", l.entries[key].file, l.entries[key].line, key)
 	case l.File != "":
 		origin = l.File + ": " + key
 	default:

@@ -9,12 +9,13 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // isolate makes a scratch directory the current one and the home, with an empty config file and no other settings.
 func isolate(t *testing.T) string {
 	t.Helper()
-	dir := followLinks(t.TempDir())
+	dir := paths.FollowLinks(t.TempDir())
 	for _, variable := range os.Environ() {
 		name, _, _ := strings.Cut(variable, "=")
 		if prefix, _, _ := strings.Cut(name, "_"); slices.Contains([]string{"TUCK", "AWS", "XDG", "CREDENTIALS"}, prefix) {

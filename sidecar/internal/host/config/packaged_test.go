@@ -34,7 +34,7 @@ func parsePackaged(t *testing.T, text string) *Config {
 	if err := l.validate(); err != nil {
 		t.Fatal(err)
 	}
-	l.File, l.NamedFile = "", false
+	l.File, l.entries = "", map[string]entry{}
 	return l.Config
 }
 

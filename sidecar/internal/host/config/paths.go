@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -132,7 +133,7 @@ func (l *loader) file(key string, path *string) error {
 		}
 		*path = filepath.Join(home, (*path)[1:])
 	case !filepath.IsAbs(*path) && l.overridden[key] == "":
-		*path = filepath.Join(filepath.Dir(l.File), *path)
+		*path = filepath.Join(filepath.Dir(cmp.Or(l.entries[key].file, l.File)), *path)
 	}
 	absolute, err := filepath.Abs(*path)
 	if err != nil {
@@ -150,7 +151,7 @@ func (l *loader) directory(key string, path *string) error {
 	if err := l.refuseOtherMounts(key, *path); err != nil {
 		return err
 	}
-	if resolved := followLinks(*path); resolved != *path {
+	if resolved := paths.FollowLinks(*path); resolved != *path {
 		l.written[resolved], *path = *path, resolved
 	}
 	return nil
@@ -181,31 +182,6 @@ func within(path, dir string) bool {
 	return filepath.IsAbs(path) && filepath.IsAbs(dir) && strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
-// followLinks resolves the links in an absolute path, dangling ones too, so the answer does not change when the
-// missing part is made. What cannot be resolved is left for whoever opens the path to report.
-func followLinks(path string) string {
-	const maxLinks = 40 // as in the kernel
-	budget := maxLinks
-	var follow func(string) string
-	follow = func(path string) string {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil || path == "/" {
-			return resolved
-		}
-		parent := follow(filepath.Dir(path))
-		path = filepath.Join(parent, filepath.Base(path))
-		target, err := os.Readlink(path)
-		if err != nil || budget == 0 {
-			return path
-		}
-		budget--
-		if filepath.IsAbs(target) {
-			return follow(filepath.Clean(target))
-		}
-		return follow(filepath.Join(parent, target))
-	}
-	return follow(path)
-}
-
 // enclosingRepository looks for .git itself: asking Git would cost a process on every command, and root must not
 // run Git in another user's repository.
 func enclosingRepository() string {
@@ -213,7 +189,7 @@ func enclosingRepository() string {
 	if err != nil {
 		return ""
 	}
-	for dir = followLinks(dir); ; dir = filepath.Dir(dir) {
+	for dir = paths.FollowLinks(dir); ; dir = filepath.Dir(dir) {
 		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
 			return dir
 		}
@@ -254,14 +230,15 @@ func (c *Config) clientSocket(service string) string {
 	return c.Socket
 }
 
-// Private returns what no snapshot may hold, wherever it lies: the state, a directory store, the socket and the secrets.
+// Private returns what no snapshot may hold, wherever it lies: the state, a directory store, the socket, the secrets,
+// and the user's config file, through which a snapshot could name a command.
 func (c *Config) Private() []string {
-	var paths []string
-	secrets := []string{c.Hook.SecretFile, c.Encryption.IdentityFile, c.S3.CredentialsFile, c.S3.ConfigFile}
+	var private []string
+	secrets := []string{c.Hook.SecretFile, c.Encryption.IdentityFile, c.S3.CredentialsFile, c.S3.ConfigFile, c.xdg("XDG_CONFIG_HOME", ".config", "tuck.toml")}
 	for _, path := range slices.Concat([]string{c.State, c.Store, c.Warm.Store, c.Socket}, secrets, c.tokenFiles) {
 		if filepath.IsAbs(path) {
-			paths = append(paths, followLinks(path))
+			private = append(private, paths.FollowLinks(path))
 		}
 	}
-	return paths
+	return private
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
 )
@@ -55,7 +56,7 @@ func (l *loader) fillFromProfile() error {
 
 // LocalStore says why the store will be lost with this machine, or is nil. No VM is released on such a store.
 func (c *Config) LocalStore() *api.Error {
-	if c.DefaultStore || c.Store != "" && c.Store == followLinks(filepath.Join("/", c.defaultStore())) {
+	if c.DefaultStore || c.Store != "" && c.Store == paths.FollowLinks(filepath.Join("/", c.defaultStore())) {
 		return api.Errorf(api.CodeStoreLocal, "the default store %q is on this machine, and will not outlive it", c.Store).
 			WithHint("name another with --store or TUCK_STORE")
 	}

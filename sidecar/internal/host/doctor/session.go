@@ -31,6 +31,8 @@ func checkSession(ctx context.Context, in Inputs, earlier []api.Check) api.Check
 	}
 	newest, err := session.Show(ctx, session.Options{Name: cfg.Session, Store: opened, StoreName: cfg.Store, Identities: in.Identities}, "")
 	switch {
+	case api.CodeOf(err) == api.CodeUnknownSession && store.IsS3(cfg.Store) && len(in.Identities) == 0 && !cfg.Encryption.AllowClear:
+		return newestSnapshot.failed(session.NeedsKey(cfg.Session), makeKey)
 	case api.CodeOf(err) == api.CodeUnknownSession:
 		return newestSnapshot.ok("%q has no snapshot yet", cfg.Session)
 	case err != nil:

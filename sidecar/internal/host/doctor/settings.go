@@ -62,14 +62,16 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
+const makeKey = "make a key with tuck keygen FILE, name it in TUCK_IDENTITY_FILE, and keep a copy off the VM"
+
 func checkEncryption(in Inputs) api.Check {
 	file := in.Config.Encryption.IdentityFile
 	switch {
 	case in.IdentityErr != nil:
-		return encryption.failed(in.IdentityErr, "make a key with age-keygen -o FILE, and name it in encryption.identity_file")
+		return encryption.failed(in.IdentityErr, makeKey)
 	case len(in.Identities) == 0 && in.Config.Home != "":
 		return encryption.warning("home is saved without encryption, and settings files, transcripts and opencode.db there can hold secrets",
-			"make a key with age-keygen -o FILE, name it in encryption.identity_file, and keep a copy off the VM")
+			makeKey)
 	case len(in.Identities) == 0:
 		return encryption.skipped("encryption.identity_file is not set, so whoever can read the store can read the work")
 	}

@@ -116,10 +116,15 @@ func (a *applier) setDir(c change) error {
 	if c.to.part != nil {
 		a.modes[c.path] = snapshot.FileMode(c.to.Perm)
 	}
-	if c.from.isDir() {
-		return nil
+	if !c.from.isDir() {
+		if err := a.makeDir(c.path); err != nil {
+			return err
+		}
 	}
-	return a.makeDir(c.path)
+	if root, name, err := a.locate(c.path); err == nil && c.to.Entry != nil {
+		restore.SetOwner(root, name, c.to.Entry)
+	}
+	return nil
 }
 
 func (a *applier) write(ctx context.Context, c change) error {
@@ -148,7 +153,7 @@ func (a *applier) write(ctx context.Context, c change) error {
 	case edited != nil:
 		return a.putBytes(c.path, mode, edited)
 	}
-	return a.putFile(c.path, mode, func(f *os.File) error {
+	return a.putFile(c.path, c.to.Entry, func(f *os.File) error {
 		return restore.WriteSparse(f, func(w io.Writer) error { return a.to.copy(ctx, c.to, w) })
 	})
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -86,18 +88,18 @@ func (d *disk) put(path string, create func(root *os.Root, temp string) error) e
 }
 
 // putFile is put for a regular file.
-func (d *disk) putFile(path string, mode fs.FileMode, fill func(*os.File) error) error {
+func (d *disk) putFile(path string, e *mirror.Entry, fill func(*os.File) error) error {
 	return d.put(path, func(root *os.Root, temp string) error {
 		f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 		if err != nil {
 			return err
 		}
-		return errors.Join(fill(f), f.Chmod(mode), f.Close())
+		return errors.Join(fill(f), restore.SetAttributes(f, e), f.Close())
 	})
 }
 
 func (d *disk) putBytes(path string, mode fs.FileMode, data []byte) error {
-	return d.putFile(path, mode, func(f *os.File) error {
+	return d.putFile(path, &mirror.Entry{Perm: uint32(mode.Perm())}, func(f *os.File) error {
 		_, err := f.Write(data)
 		return err
 	})

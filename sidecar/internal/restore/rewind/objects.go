@@ -97,7 +97,7 @@ func (l lacking) install(d *disk) error {
 				return err
 			}
 		}
-		if err := d.putFile(path, 0o444, func(f *os.File) error { return errors.Join(mirror.CopyFile(f, file), f.Sync()) }); err != nil {
+		if err := d.putFile(path, &mirror.Entry{Perm: 0o444}, func(f *os.File) error { return errors.Join(mirror.CopyFile(f, file), f.Sync()) }); err != nil {
 			return err
 		}
 	}

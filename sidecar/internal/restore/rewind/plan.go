@@ -110,7 +110,8 @@ func (p *planner) sameFile(ctx context.Context, at pair) (bool, error) {
 	if from == nil || to == nil {
 		return from == to, nil
 	}
-	if from.Kind != to.Kind || from.ID != to.ID || from.Form != to.Form || from.Perm != to.Perm && to.Kind != fs.ModeSymlink {
+	if from.Kind != to.Kind || from.ID != to.ID || from.Form != to.Form || from.Perm != to.Perm && to.Kind != fs.ModeSymlink ||
+		from.Mtime != nil && to.Mtime != nil && !from.SameAttributes(to.Entry) {
 		return false, nil
 	}
 	// Link numbers are those of inodes, which a rewind or a wake changes.
@@ -233,5 +234,5 @@ func files(changes []change) (kinds map[string]string, git bool) {
 
 // rewound reports whether a repository has a part in a root that goes back.
 func rewound(m *snapshot.Manifest, r *snapshot.Repository) bool {
-	return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return m.Roots[p.At.Root].Kind != snapshot.Home })
+	return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return !m.Roots[p.At.Root].InHome() })
 }

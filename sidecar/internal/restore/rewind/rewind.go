@@ -72,7 +72,7 @@ type rewinding struct {
 // Rewind makes the disk, which the snapshot present holds, as target has it.
 func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Source, o Options) (Result, error) {
 	r := &rewinding{Options: o, indexes: map[string]*gitops.Index{}}
-	r.Places.Home = ""
+	r.Places.Home, r.Places.Archives = "", nil
 	// The readers must outlast a caller that leaves once the changes have begun.
 	lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()

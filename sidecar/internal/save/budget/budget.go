@@ -11,8 +11,8 @@ import (
 	"math/bits"
 	"path"
 	"slices"
-	"strings"
 
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 )
 
@@ -41,7 +41,7 @@ func (r Rank) Tier() api.Tier {
 // OptionalRank returns the rank of an optional file with this name.
 func OptionalRank(name string) Rank {
 	isDatabase := slices.Contains([]string{".db", ".sqlite", ".sqlite3", ".db3", ".duckdb"}, path.Ext(name))
-	if isDatabase || strings.HasPrefix(name, ".env") || path.Ext(name) == ".env" {
+	if isDatabase || exclude.IsDotenv(name) {
 		return Settings
 	}
 	return Optional

@@ -166,6 +166,9 @@ func (c *Capturer) Caches(ctx context.Context) ([]api.Skip, error) {
 	return c.disk.Caches(), nil
 }
 
+// CacheDirs returns the absolute paths of the caches, as they were last seen.
+func (c *Capturer) CacheDirs() []string { return c.disk.CacheDirs() }
+
 // Tidy removes from the state directory the copies of the payloads that keep does not select, and the scratch
 // repositories of those that have gone. Idle means that no load is being carried. What it fails to remove only takes room.
 func (c *Capturer) Tidy(keep func(payload string) bool, idle bool) {

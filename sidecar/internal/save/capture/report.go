@@ -20,7 +20,7 @@ import (
 func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) error {
 	var skips []api.Skip
 	var reports []folder.Report
-	content := snapshot.Content{Roots: c.disk.Roots(), Repositories: d.records}
+	content := snapshot.Content{Roots: c.disk.Roots(), Repositories: d.records, Kept: c.disk.Kept()}
 	capture.parts = Stored{}
 	for _, b := range d.bundles {
 		skips, capture.Warnings = append(skips, b.skips...), append(capture.Warnings, b.warnings...)

@@ -234,6 +234,7 @@ func (c *Capturer) surveyParts(ctx context.Context, r *repository, placed []layo
 		}
 		p.folder = folder.Survey(p.folder, folder.Setting{
 			Path: at.Path, Dir: string(at.At.Path), Root: at.In, Kind: at.Kind, Format: r.scratch.Format,
+			Saver: tree.Owner{UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}, Owner: at.Top.Owner,
 			MaxFile: c.options.Budget.File, Limited: c.options.Limits != budget.NoLimits,
 		}, in, hints)
 		if p.GitDir != "" && last != nil && last.Facts != p.checkout.Facts {

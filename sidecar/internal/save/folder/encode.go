@@ -74,11 +74,26 @@ func (f *Folder) list() *listing {
 		if mode := e.Mode & 0o7777; mode != snapshot.UsualMode(entry.Mode, e.Dir != nil, f.setting.Umask) && e.Kind() != unix.S_IFLNK {
 			note.Mode = new(mode)
 		}
+		if file.notesOwner() {
+			note.Owner = new(snapshot.Owner(e.Owner))
+		}
+		if f.from.Head != nil && entry.ID != "" && entry.Mode != gitops.ModeGitlink && !file.clean(e) && f.from.Head.Dir(e.Name) == nil {
+			note.Object = &snapshot.Object{Mode: entry.Mode, ID: entry.ID}
+		}
 		if !note.Empty() {
 			l.notes = append(l.notes, note)
 		}
 	}
 	return l
+}
+
+// notesOwner reports whether a snapshot records who owns a file. A checkout that belongs to one user would otherwise
+// need a note for each of its files.
+func (f *File) notesOwner() bool {
+	e, setting := f.Entry, f.folder.setting
+	inHead := f.clean(e) || f.folder.from.Head.Dir(e.Name) != nil
+	setID := e.Kind() == unix.S_IFREG && e.Mode&(unix.S_ISUID|unix.S_ISGID) != 0
+	return setID || e.Owner != setting.Saver && (e.Owner != setting.Owner || !inHead) && e.Ino != 0
 }
 
 // version returns what the snapshot holds of a file. It has no ID if that is nothing.
@@ -138,7 +153,7 @@ func (l *listing) addFile(f *File, entry *gitops.TreeEntry, note *snapshot.Note)
 		}
 	case f.folder.setting.Kind == snapshot.Worktree && e.Kind() == unix.S_IFREG:
 		if !f.clean(e) {
-			note.Mtime = new(v.Mtime)
+			note.Mtime, note.Attributes = new(v.Mtime), f.Attributes.Map()
 		}
 		note.Converted = f.Index != nil && !f.Indexed() && !f.Scrubbed && !f.Copied && f.Index.Remembers(f.Status())
 		if e.Linked {

@@ -33,6 +33,8 @@ type Setting struct {
 	Format    gitops.Format
 	// Umask gives the modes that need no note.
 	Umask uint32
+	// Saver is who this process runs as, and Owner who owns the part's own directory.
+	Saver, Owner tree.Owner
 	// MaxFile is the cost of the largest file that goes in without an [Exemption].
 	MaxFile int64
 	// Limited means that the operator has set a limit, so the last version of an optional file may be given up for room.
@@ -109,6 +111,8 @@ type Item struct {
 	Index, Head *gitstate.File
 	// Kept stands in for what is left out. It is nil until it has been looked for, and has no ID if there is none.
 	Kept *Version
+	// Attributes are read only for a file that may differ from HEAD.
+	Attributes content.Attributes
 	// sub is nil unless it is a directory of the same part.
 	sub  *Folder
 	Left Left

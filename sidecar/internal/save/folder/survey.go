@@ -25,8 +25,8 @@ type Hints struct {
 	Voucher *gitstate.Voucher
 }
 
-// Survey returns the top folder of a part. It takes from the last one, which may be nil, all that still holds. It does
-// no I/O, but for checking that vouched LFS content is there.
+// Survey returns the top folder of a part. It takes from the last one, which may be nil, all that still holds. It reads
+// no content: it only checks that vouched LFS content is there, and reads the extended attributes of changed files.
 func Survey(last *Folder, setting Setting, in Inputs, hints Hints) *Folder {
 	if last != nil {
 		setting.Umask = last.setting.Umask
@@ -137,7 +137,8 @@ func (s surveyor) file(f, old *File) {
 	}
 	tracked, wasTracked := f.Index != nil, old.Index != nil
 	// What was taken out of a file stays in once it is tracked, and the other way round.
-	sameSecrets := tracked == wasTracked || f.Class().Secrets(f.Path(), false) == content.NoSecrets
+	sameSecrets := old.folder == nil || tracked == wasTracked && *old.Class() == *f.Class() ||
+		f.Class().Secrets(f.Path(), tracked) == old.Class().Secrets(f.Path(), wasTracked)
 	switch {
 	case old.folder == nil:
 		s.applyHints(f)
@@ -149,6 +150,10 @@ func (s surveyor) file(f, old *File) {
 		if old.Left == OverBudget || old.Left == OnServer {
 			f.Left = old.Left
 		}
+	}
+	if f.Attributes = old.Attributes; s.setting.Kind == snapshot.Worktree && e.Kind() == unix.S_IFREG && !f.clean(e) &&
+		(*old.Entry != *e || old.clean(old.Entry)) {
+		f.Attributes = content.ReadAttributes(f.Path())
 	}
 	if sameBlob(f.Head, old.Head) {
 		f.Kept = old.Kept
@@ -229,6 +234,9 @@ func (s surveyor) applyHints(f *File) {
 	f.Weight = row.Weight
 	// The index does not notice a writer that the journal's last row could not be sure of.
 	if f.Entry.Touches > 0 || f.logged || row.Object != "" && row.Ctime == 0 {
+		return
+	}
+	if row.Object != "" && f.Class().Secrets(f.Path(), f.Index != nil) == content.InGitConfig { // it may have been read as a plain file
 		return
 	}
 	if version := row.Version(s.setting.Format); version.ID != "" && row.status() == f.Entry.Status {

@@ -86,6 +86,8 @@ func (c *Class) Forbids(path string, tracked bool) api.Reason {
 // ignores it.
 func (c *Class) Rank(path string) budget.Rank {
 	switch p := c.Part(); {
+	case p.Root.Kind == snapshot.Conversations:
+		return budget.Agent
 	case p.Kind != snapshot.Worktree || c.plain || filepath.Base(path) == ".git" || p.rules.Work(p.place(path)):
 		return budget.Repository
 	case p.Root.Kind == snapshot.Home && p.Path == string(p.Root.Path):

@@ -28,6 +28,10 @@ type guide struct {
 // Classify implements [tree.Guide].
 func (g guide) Classify(parent *Class, path string) (class Class, enter bool) {
 	switch {
+	case parent == nil && g.root.Kind == snapshot.Conversations:
+		class = g.top(snapshot.Worktree, path, "")
+		class.narrow = true
+		return class, true
 	case parent == nil && g.root.Host == "":
 		return g.top(snapshot.Worktree, path, g.usableGitDir(path)), true
 	case parent == nil, g.namedGitDir(parent, path) && gitops.IsGitDir(path) && g.usable(path):

@@ -7,6 +7,7 @@ package layout
 import (
 	"context"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -43,8 +44,9 @@ type Settings struct {
 	Home string
 	// Private are absolute paths that are never saved, nor reported.
 	Private []string
-	// Rules returns the rules as the machine's links now place them.
-	Rules   func() *exclude.Rules
+	// Locate returns the rules as the machine's links and settings now place them, given its Git directories, and the
+	// roots that hold only conversations.
+	Locate  func(gitDirs []string) (*exclude.Rules, []snapshot.Root)
 	Watcher Watcher
 }
 
@@ -65,6 +67,8 @@ type Disk struct {
 	// gitDirs are the paths that worktrees name as Git directories. Unusable are those that Git cannot read, and why.
 	gitDirs  map[string]bool
 	unusable map[string]string
+	// configured are the Git directories whose settings the rules have been located by.
+	configured []string
 	// tracked has each worktree's index. Sources are the paths that look like caches, but are not.
 	tracked map[string]*gitstate.Dir
 	sources map[string]bool
@@ -97,9 +101,7 @@ func (d Disk) Everything() (marks []Mark) {
 
 // Apply looks at the marked paths, and at what can change without a mark. It also returns the paths that had changed.
 func (d Disk) Apply(ctx context.Context, marks []Mark) (Disk, []string, error) {
-	if located := d.settings.Rules(); d.located == nil || !located.SameLocations(d.located) {
-		d.located, d.rules = located, nil
-	}
+	d, _ = d.locate()
 	d.unusable = maps.Clone(d.unusable)
 	// A repository that was given up on gets another chance when something in it changes, or it moves.
 	maps.DeleteFunc(d.unusable, func(gitDir, _ string) bool {
@@ -108,6 +110,35 @@ func (d Disk) Apply(ctx context.Context, marks []Mark) (Disk, []string, error) {
 		})
 	})
 	return d.update(ctx, slices.Concat(marks, d.unwatched()))
+}
+
+// locate brings the rules and the roots of conversations up to date. The next update applies them.
+func (d Disk) locate() (_ Disk, changed bool) {
+	located, conversations := d.settings.Locate(d.configured)
+	changed = d.located == nil || !located.SameLocations(d.located)
+	for _, root := range conversations {
+		if _, err := os.Stat(string(root.Path)); err == nil && !slices.Contains(d.roots, Root{Root: root}) {
+			d.roots, changed = append(slices.Clip(d.roots), Root{Root: root}), true
+		}
+	}
+	if !changed {
+		return d, false
+	}
+	rules := map[Root]*exclude.Rules{}
+	for root, old := range d.rules {
+		if rulesIn(located, root).SameIn(old) {
+			rules[root] = old
+		}
+	}
+	d.located, d.rules = located, rules
+	return d, true
+}
+
+func rulesIn(located *exclude.Rules, root Root) *exclude.Rules {
+	if root.Kind == snapshot.Conversations {
+		return located.In(string(root.Path)).OnlyKept()
+	}
+	return located.In(string(root.Path))
 }
 
 // unwatched returns marks for the directories whose class rests on what no watch covers.
@@ -155,7 +186,7 @@ func (d Disk) updateRoots(ctx context.Context, marks []Mark) (Disk, tree.Changes
 	for _, root := range d.roots {
 		asked[root], rules[root] = &tree.Marks{}, d.rules[root]
 		if rules[root] == nil {
-			rules[root] = d.located.In(string(root.Path))
+			rules[root] = rulesIn(d.located, root)
 		}
 	}
 	for _, mark := range marks {
@@ -263,4 +294,25 @@ func (d Disk) Caches() (caches []api.Skip) {
 		}
 	})
 	return caches
+}
+
+// CacheDirs returns the absolute paths of the caches that lie in no other.
+func (d Disk) CacheDirs() (dirs []string) {
+	d.landmarks(func(path string, e *Entry) {
+		if e.Dir.Class.Left == api.ReasonCache && (len(dirs) == 0 || !tree.Within(path, dirs[len(dirs)-1])) {
+			dirs = append(dirs, path)
+		}
+	})
+	return dirs
+}
+
+// Kept returns those of [exclude.Machine.Kept] that are on the disk.
+func (d Disk) Kept() (kept []snapshot.Location) {
+	roots := d.Roots()
+	for _, path := range d.located.KeptPaths() {
+		if root, _ := d.RootOf(path); d.Lookup(path) != nil && root.Host == "" && path != string(root.Path) {
+			kept = append(kept, snapshot.Location{Root: slices.Index(roots, root.Root), Path: api.Path(path[len(root.Path)+1:])})
+		}
+	}
+	return kept
 }

@@ -72,7 +72,12 @@ func (d Disk) Link(ctx context.Context) (Disk, []Group, error) {
 	for range mostSteps {
 		parts := d.parts()
 		next, marks := d.mend(parts)
-		if len(marks) == 0 {
+		changed := len(marks) > 0
+		if gitDirs := gitDirsIn(parts); !changed && !slices.Equal(gitDirs, d.configured) {
+			d.configured = gitDirs
+			next, changed = d.locate()
+		}
+		if !changed {
 			groups, err := d.group(parts)
 			return d, groups, err
 		}
@@ -83,6 +88,10 @@ func (d Disk) Link(ctx context.Context) (Disk, []Group, error) {
 		d = next
 	}
 	return d, nil, ErrShifting
+}
+
+func gitDirsIn(parts map[string]Placed) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(parts)), func(path string) bool { return parts[path].Kind == snapshot.Worktree })
 }
 
 // mend returns a disk that knows more of how the parts belong together, and where that makes a difference.

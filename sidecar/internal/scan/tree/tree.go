@@ -37,6 +37,7 @@ type Entry[Class comparable] struct {
 	// Dir is nil unless the entry is a directory.
 	Dir  *Dir[Class]
 	Mode uint32
+	Owner
 	// Touches counts the marks that said the content may have changed, whatever the status says.
 	Touches uint32
 	// HoleMiB is how much of a sparse file takes no room on the disk.
@@ -44,6 +45,9 @@ type Entry[Class comparable] struct {
 	// Linked means that the file has other names.
 	Linked bool
 }
+
+// Owner is a file's user and group.
+type Owner struct{ UID, GID uint32 }
 
 // Kind returns the entry's type, such as [unix.S_IFREG].
 func (e *Entry[Class]) Kind() uint32 { return e.Mode & unix.S_IFMT }

@@ -145,7 +145,7 @@ func (u *update[Class]) entry(s step[Class], st *unix.Stat_t, exists bool) Entry
 	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return u.directory(s, st)
 	}
-	e := Entry[Class]{Name: s.name, Status: StatusOf(st), Mode: st.Mode, Touches: s.old.Touches, Linked: st.Nlink > 1}
+	e := Entry[Class]{Name: s.name, Status: StatusOf(st), Mode: st.Mode, Owner: Owner{st.Uid, st.Gid}, Touches: s.old.Touches, Linked: st.Nlink > 1}
 	e.HoleMiB = HoleMiB(st)
 	if e.Status != s.old.Status || e.Mode != s.old.Mode {
 		u.note(s, e)
@@ -159,13 +159,14 @@ func (u *update[Class]) entry(s step[Class], st *unix.Stat_t, exists bool) Entry
 }
 
 func (u *update[Class]) directory(s step[Class], st *unix.Stat_t) Entry[Class] {
-	e, old := Entry[Class]{Name: s.name, Status: Status{Ino: st.Ino}, Mode: st.Mode}, s.old.Dir
-	if e.Mode != s.old.Mode {
+	e, old := Entry[Class]{Name: s.name, Status: Status{Ino: st.Ino}, Mode: st.Mode, Owner: Owner{st.Uid, st.Gid}}, s.old.Dir
+	reopened := e.Mode != s.old.Mode || e.Owner != s.old.Owner
+	if reopened {
 		u.note(s, e)
 	}
 	s.quiet = s.quiet || old == nil
-	// With another mode, it may have become readable.
-	s.deep = s.deep || s.marks.asks(Deep) || old == nil || old.Unreadable || e.Ino != s.old.Ino || e.Mode != s.old.Mode
+	// With another mode or owner, it may have become readable.
+	s.deep = s.deep || s.marks.asks(Deep) || old == nil || old.Unreadable || e.Ino != s.old.Ino || reopened
 	class, enter := u.guide.Classify(s.parent, s.path)
 	var dir Dir[Class]
 	switch {

@@ -64,6 +64,9 @@ func (v *prover) verify(ctx context.Context, id string) (api.Verified, error) {
 // saveFinal audits the disk and saves it.
 func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
 	saved, err := v.saver.Save(ctx, session.SaveOptions{Final: true})
+	if err == nil && !v.witness.behind() { // a repository that the save found in a cache is no sign of activity
+		v.set(func() { v.witness.last.work = saved.Work })
+	}
 	if err == nil && saved.Side {
 		err = api.Errorf(api.CodeFenced, "this machine does not own the session, so its work went to the side snapshot %s", saved.ID).
 			WithHint("if this machine should own the session, run `tuck save --adopt`")

@@ -51,7 +51,7 @@ func (e *Engine) Rewind(ctx context.Context, request api.RewindRequest) (result 
 		if result, err = e.choose(ctx, request); err != nil {
 			return err
 		}
-		return e.rewind(ctx, &result, paths)
+		return e.rewind(ctx, &result, paths, request.Force)
 	})
 	return result, err
 }
@@ -78,7 +78,7 @@ func (e *Engine) choose(ctx context.Context, request api.RewindRequest) (api.Rew
 	return api.Rewound{Snapshot: turn.Start, Turn: turn.Number}, err
 }
 
-func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string) error {
+func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string, force bool) error {
 	var earlier unfinished
 	if _, err := e.Session.State().Get(unfinishedKey, &earlier); err != nil {
 		return err
@@ -109,7 +109,7 @@ func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string
 			begun = true
 			return e.Prompts.Rewound(known)
 		},
-		Anyway: again,
+		Anyway: again, Force: force,
 	})
 	if begun {
 		e.Sleeper.Disturb(ctx, rewinding) // a final save may have come between the two steps

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"encoding/xml"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -13,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -20,11 +23,45 @@ import (
 )
 
 // webIdentity trades the token in a file for a role's keys. The file is read each time, since its issuer replaces it.
+//
+// It makes the request itself. Of minio-go's two providers, one prefers the role in a pod's variables to the one that it is
+// given, and the other cannot name the session.
 func (o Options) webIdentity(tokenFile, role, sessionName string) source {
+	trade := func(c *credentials.CredContext) (Keys, error) {
+		token, err := os.ReadFile(tokenFile)
+		if err != nil {
+			return Keys{}, err
+		}
+		form := url.Values{"Action": {"AssumeRoleWithWebIdentity"}, "Version": {credentials.STSVersion}, "WebIdentityToken": {strings.TrimSpace(string(token))}}
+		if role != "" {
+			form["RoleArn"], form["RoleSessionName"] = []string{role}, []string{cmp.Or(sessionName, variable("AWS_ROLE_SESSION_NAME"), "tuck")}
+		}
+		request, err := http.NewRequestWithContext(c.Context, http.MethodPost, o.tokenService(), strings.NewReader(form.Encode()))
+		if err != nil {
+			return Keys{}, err
+		}
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		response, err := c.Client.Do(request)
+		if err != nil {
+			return Keys{}, err
+		}
+		defer response.Body.Close()
+		var reply struct {
+			Keys struct {
+				ID                            string `xml:"AccessKeyId"`
+				SecretAccessKey, SessionToken string
+				Expiration                    time.Time
+			} `xml:"AssumeRoleWithWebIdentityResult>Credentials"`
+			Refusal string `xml:"Error>Message"`
+		}
+		if err = xml.NewDecoder(io.LimitReader(response.Body, maxSize)).Decode(&reply); response.StatusCode != http.StatusOK {
+			return Keys{}, fmt.Errorf("%s: %s", response.Status, reply.Refusal)
+		}
+		k := reply.Keys
+		return Keys{AccessKeyID: k.ID, SecretAccessKey: k.SecretAccessKey, SessionToken: k.SessionToken, Expiration: k.Expiration}, err
+	}
 	return func(ctx context.Context) (Keys, error) {
-		provider := &credentials.IAM{Endpoint: o.tokenService()}
-		provider.EKSIdentity.TokenFile, provider.EKSIdentity.RoleARN, provider.EKSIdentity.RoleSessionName = tokenFile, role, sessionName
-		return o.exchange(ctx, provider, provider.Endpoint, "trade the web identity token")
+		return o.exchange(ctx, trade, o.tokenService(), "trade the web identity token")
 	}
 }
 
@@ -35,14 +72,14 @@ func (o Options) assumeRole(ctx context.Context, base Keys, p profile) (Keys, er
 		RoleARN: p["role_arn"], RoleSessionName: cmp.Or(p["role_session_name"], "tuck"), ExternalID: p["external_id"],
 		DurationSeconds: seconds, Location: cmp.Or(o.region(), "us-east-1"),
 	}}
-	return o.exchange(ctx, provider, provider.STSEndpoint, "assume the role "+strconv.Quote(p["role_arn"]))
+	return o.exchange(ctx, provider.RetrieveWithCredContext, provider.STSEndpoint, "assume the role "+strconv.Quote(p["role_arn"]))
 }
 
 func (o Options) region() string { return cmp.Or(o.Region, o.Server().Region) }
 
 // tokenService is Amazon's only for a store that is Amazon's: a token meant for another server is not sent there.
 func (o Options) tokenService() string {
-	if named := variable("AWS_ENDPOINT_URL_STS"); named != "" {
+	if named := cmp.Or(variable("AWS_ENDPOINT_URL_STS"), o.serviceEndpoint("sts")); named != "" {
 		return named
 	}
 	if store, err := url.Parse(o.Endpoint); o.Endpoint != "" && (err != nil || !s3utils.IsAmazonEndpoint(*store)) {
@@ -89,11 +126,11 @@ func (o Options) fromContainer(ctx context.Context) (Keys, error) {
 	// The provider falls back on the metadata service when it has no address, so it always gets both.
 	provider := &credentials.IAM{Endpoint: address}
 	provider.Container.CredentialsFullURI = address
-	return o.exchange(ctx, provider, address, "ask the container's credentials endpoint")
+	return o.exchange(ctx, provider.RetrieveWithCredContext, address, "ask the container's credentials endpoint")
 }
 
 // exchange lets a provider speak to the host of one address, and to no other.
-func (o Options) exchange(ctx context.Context, provider credentials.Provider, address, action string) (Keys, error) {
+func (o Options) exchange(ctx context.Context, provider func(*credentials.CredContext) (Keys, error), address, action string) (Keys, error) {
 	named, err := url.Parse(address)
 	if err != nil || named.Host == "" {
 		return Keys{}, fmt.Errorf("%s: its address is not an http:// or https:// URL", action)
@@ -107,7 +144,7 @@ func (o Options) exchange(ctx context.Context, provider credentials.Provider, ad
 		transport.Proxy = nil // a proxy would reach its own host's agent
 	}
 	client := &http.Client{Transport: oneHost{named.Host, transport}}
-	keys, err := provider.RetrieveWithCredContext(&credentials.CredContext{Client: client, Context: ctx})
+	keys, err := provider(&credentials.CredContext{Client: client, Context: ctx})
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err // the URL's path may be a secret
 	}

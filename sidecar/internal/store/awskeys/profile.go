@@ -44,7 +44,18 @@ type Server struct{ Endpoint, Region, CABundle string }
 // Server reads the config file alone. One that cannot be read says nothing here, and is reported when keys are needed.
 func (o Options) Server() Server {
 	p, _ := o.readConfig(o.Profile)
-	return Server{Endpoint: p["endpoint_url"], Region: p["region"], CABundle: p["ca_bundle"]}
+	return Server{Endpoint: cmp.Or(o.serviceEndpoint("s3"), p["endpoint_url"]), Region: p["region"], CABundle: p["ca_bundle"]}
+}
+
+// serviceEndpoint returns the address of one of Amazon's services in the profile's services section, or "".
+func (o Options) serviceEndpoint(service string) string {
+	p, _ := o.readConfig(o.Profile)
+	if p["services"] == "" {
+		return ""
+	}
+	config, _ := o.files()
+	services, _ := readSections(config, false, "services "+p["services"])
+	return services[service+".endpoint_url"]
 }
 
 func (o Options) files() (config, credentials string) {
@@ -108,7 +119,7 @@ func readSections(path string, named bool, sections ...string) (profile, error) 
 		return p, fmt.Errorf("%q is larger than 1 MiB", path)
 	}
 	parsed, err := ini.LoadSources(ini.LoadOptions{
-		InsensitiveKeys: true, IgnoreInlineComment: true, IgnoreContinuation: true, PreserveSurroundedQuote: true,
+		InsensitiveKeys: true, IgnoreInlineComment: true, IgnoreContinuation: true, PreserveSurroundedQuote: true, AllowNestedValues: true,
 	}, data)
 	if err != nil {
 		// The parser's message quotes the line, which may be the secret.
@@ -117,6 +128,10 @@ func readSections(path string, named bool, sections ...string) (profile, error) 
 	for _, section := range sections {
 		for _, key := range parsed.Section(section).Keys() {
 			p[key.Name()] = key.Value()
+			for _, nested := range key.NestedValues() {
+				name, value, _ := strings.Cut(nested, "=")
+				p[key.Name()+"."+strings.TrimSpace(name)] = bare(value)
+			}
 			if key.Name() != "credential_process" { // whose quotes and comments are the shell's
 				p[key.Name()] = bare(key.Value())
 			}

@@ -1,0 +1,170 @@
+package cachework
+
+import (
+	"cmp"
+	"math"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// installRecords are the files, from node_modules, that npm, pnpm and Yarn write when an install ends.
+var installRecords = []string{
+	".package-lock.json", ".modules.yaml", ".pnpm-workspace-state.json", ".pnpm-workspace-state-v1.json",
+	".yarn-integrity", ".yarn-state.yml", "../.yarn/install-state.gz",
+}
+
+// packageStores are the hidden directories in node_modules that hold packages. Tools write to the others as they run.
+var packageStores = []string{".pnpm", ".bun", ".store", ".deno"}
+
+// Observe notes when each cache's last install ended, so that a later install does not hide the edits made in between.
+// It reads a few statuses for each node_modules.
+func (f *Finder) Observe(caches []string) {
+	installs := map[string][]int64{}
+	for _, dir := range caches {
+		if filepath.Base(dir) != "node_modules" {
+			continue
+		}
+		ends, last := f.installs[dir], int64(0)
+		for _, name := range installRecords {
+			st, there := statusOf(dir + "/" + name)
+			last = max(last, st.mtime)
+			if there && name == installRecords[0] && st.born+int64(time.Second) < st.mtime { // npm writes it again in place
+				ends = append(ends, st.born)
+			}
+		}
+		if last > 0 {
+			installs[dir] = slices.Compact(slices.Sorted(slices.Values(append(ends, last))))
+		}
+	}
+	f.installs = installs
+}
+
+// node is a file or a directory in node_modules.
+type node struct {
+	status
+	name     string
+	children []node
+	isDir    bool
+	// isPackage marks the top directory of a package, and isClone that of a Git repository.
+	isPackage, isClone bool
+}
+
+// readNodes lists all beneath a directory but what tools write there as they run.
+func (s *search) readNodes(dir string) (nodes []node, isClone bool) {
+	base := filepath.Base(dir)
+	holdsPackages := base == "node_modules" || strings.HasPrefix(base, "@") && filepath.Base(filepath.Dir(dir)) == "node_modules"
+	entries := s.list(dir)
+	for _, e := range entries {
+		name := e.Name()
+		switch {
+		case base == "node_modules" && strings.HasPrefix(name, ".") && !slices.Contains(packageStores, name),
+			slices.Contains(packageStores, base) && !e.IsDir(),
+			name == "__pycache__", name == ".cache", name == ".git", strings.HasSuffix(name, ".tsbuildinfo"):
+			continue
+		}
+		n := node{name: name, isDir: e.IsDir(), isPackage: holdsPackages && e.IsDir() && !strings.ContainsAny(name[:1], "@.")}
+		n.status, _ = statusOf(dir + "/" + name)
+		if n.isDir {
+			n.children, n.isClone = s.readNodes(dir + "/" + name)
+		}
+		nodes = append(nodes, n)
+	}
+	return nodes, has(entries, ".git")
+}
+
+func eachNode(nodes []node, visit func(*node)) {
+	for i := range nodes {
+		visit(&nodes[i])
+		eachNode(nodes[i].children, visit)
+	}
+}
+
+// installEnds returns when each install of the packages ended, given what the installers' records say.
+//
+// The records are no guide if there are none, as with Bun, or if the directory was copied here after they were written.
+// The packages then arrived in one burst, which ends at the first pause.
+func installEnds(nodes []node, recorded []int64) []int64 {
+	const pause, fewPackages = int64(time.Second), 10
+	var end int64
+	if len(recorded) > 0 {
+		end = slices.Max(recorded)
+	}
+	oldest, later := int64(math.MaxInt64), 0
+	var all []*node
+	eachNode(nodes, func(n *node) {
+		all, oldest = append(all, n), min(oldest, n.born)
+		if n.isPackage && n.born > end {
+			later++
+		}
+	})
+	if len(recorded) > 0 && oldest <= end && later <= fewPackages {
+		return recorded
+	}
+	eachNode(nodes, func(n *node) {
+		if n.isDir && n.born <= end { // a file may be older than its package, as a link into a store is
+			oldest = -1
+		}
+	})
+	slices.SortFunc(all, func(a, b *node) int { return cmp.Compare(a.born, b.born) })
+	if first := slices.IndexFunc(all, func(n *node) bool { return n.isDir }); oldest >= 0 && len(all) > 0 {
+		end = all[max(0, first)].born
+	}
+	for _, n := range all {
+		if n.born > end+pause {
+			break
+		}
+		end = max(end, n.born)
+		if !n.isDir && n.mtime-n.born < pause/10+n.size*10 { // it was still being written
+			end = max(end, n.mtime)
+		}
+	}
+	return []int64{end}
+}
+
+// nodeModules finds what was written after the install that brought its package.
+func (s *search) nodeModules(dir string, recorded []int64) {
+	top := node{isDir: true}
+	top.status, _ = statusOf(dir)
+	top.children, _ = s.readNodes(dir)
+	ends := installEnds(top.children, recorded)
+	last := ends[len(ends)-1]
+	// A move keeps a file's other times. But chown and chmod change the ctime too, of most packages at once.
+	packages, touched := 0, 0
+	eachNode(top.children, func(n *node) {
+		if n.isPackage {
+			packages++
+			if n.ctime > last && n.mtime <= last {
+				touched++
+			}
+		}
+	})
+	var visit func(dir string, parent *node, packageBorn, end int64)
+	visit = func(dir string, parent *node, packageBorn, end int64) {
+		for i := range parent.children {
+			n := &parent.children[i]
+			path, packageBorn, end := dir+"/"+n.name, packageBorn, end
+			if n.isPackage {
+				first, _ := slices.BinarySearch(ends, n.born)
+				packageBorn, end = n.born, ends[min(first, len(ends)-1)]
+			} else if filepath.Base(dir) == "node_modules" || n.name == "node_modules" { // later installs add to it
+				end = last
+			}
+			movedIn := parent.mtime > last && n.ctime > last && n.mtime <= last && (n.isDir || !n.linked) && touched <= packages/2
+			switch {
+			case s.known[path] && packageBorn <= s.asOf, n.born > end, movedIn, n.isClone && s.workedIn(path), !n.isDir && n.edited(end):
+				s.found = append(s.found, path)
+			case n.isDir:
+				visit(path, n, packageBorn, end)
+			}
+		}
+	}
+	visit(dir, &top, 0, last)
+}
+
+// edited reports whether a file was written after an install's end or, whatever is known of installs, long after it was made.
+func (n *node) edited(end int64) bool {
+	const small, long = 1 << 20, int64(2 * time.Second)
+	return n.mtime > end || n.size < small && n.mtime > n.born+long
+}
