@@ -187,7 +187,9 @@ func TestServiceThatLostItsStateKeepsBothWorks(t *testing.T) {
 	want := m.describe()
 	m.remove(m.state)
 
-	m.launchService().await("READY=1").requireStops()
+	if exit := m.launchService().await("READY=1").stop(); exit != 1 {
+		t.Fatalf("with its work on a side line, the service exited %d", exit)
+	}
 	requireSame(t, "after the start", want, m.describe())
 	if listed := m.listed(); len(listed) != 2 || !listed[0].Side || listed[1].ID != good {
 		t.Errorf("the store lists %+v", listed)

@@ -133,11 +133,20 @@ func decode[T any](t tester, done outcome, exit int) T {
 // save requires a complete snapshot.
 func (m *machine) save(args ...string) api.Saved {
 	m.t.Helper()
-	saved := verb[api.Saved](m, 0, append([]string{"save"}, args...)...)
+	saved := decodeSaved(m.t, m.tuck(append([]string{"save", "--json"}, args...)...))
 	if !saved.Complete || saved.ID == "" {
 		m.t.Fatalf("save exited 0 with %+v", saved)
 	}
 	return saved
+}
+
+// decodeSaved requires exit code 0, or 1 for a side snapshot.
+func decodeSaved(t tester, done outcome) api.Saved {
+	t.Helper()
+	if strings.Contains(done.stdout, `"side":true`) {
+		return decode[api.Saved](t, done, 1)
+	}
+	return decode[api.Saved](t, done, 0)
 }
 
 // restore requires success, and returns the snapshot's id.

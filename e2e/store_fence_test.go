@@ -97,7 +97,7 @@ func TestASaveInFlightLosesToATakeover(t *testing.T) {
 	head := s3.Read(sessionInBucket + "head")
 	release()
 
-	late := decode[api.Saved](t, wait(), 0)
+	late := decodeSaved(t, wait())
 	if !late.Side || !bytes.Equal(head, s3.Read(sessionInBucket+"head")) {
 		t.Fatalf("the old VM saved %+v", late)
 	}
@@ -120,7 +120,7 @@ func TestAWriteThatATakeoverBuiltOnIsNotUndone(t *testing.T) {
 	fresh := old.another()
 	restored := fresh.restore()
 	release()
-	decode[api.Saved](t, wait(), 0)
+	decodeSaved(t, wait())
 	old.saveAside(`put later`)
 	fresh.sh(`test -f late`)
 	verb[api.Verified](fresh.laptop(), 0, "verify", restored)
@@ -188,7 +188,7 @@ func TestOneOfSeveralFirstSavesOwnsTheSession(t *testing.T) {
 	}
 	var saves []api.Saved
 	for _, wait := range waits {
-		saves = append(saves, decode[api.Saved](t, wait(), 0))
+		saves = append(saves, decodeSaved(t, wait()))
 	}
 	owners := 0
 	for _, saved := range saves {

@@ -33,6 +33,10 @@ func (m *machine) useServer(kind s3test.Kind) *s3World {
 	world := &s3World{server, server.Proxy()}
 	m.setStore("s3://" + s3test.Bucket + "/fleet")
 	m.setenv("TUCK_ALLOW_CLEAR", "true")
+	// With a bucket, a remote at a local path counts as none.
+	if strings.HasPrefix(m.sh(`git remote get-url origin 2>/dev/null || :`), "file://") {
+		m.serveOrigin()
+	}
 	for name, value := range world.proxy.Env() {
 		m.setenv(name, value)
 	}

@@ -222,7 +222,7 @@ func TestASaveOutlivesTheRemovalOfItsSession(t *testing.T) {
 				m.sh(`put "round-$1"`, fmt.Sprint(round))
 				finish := s3.holdHead(m, "save")
 				verb[api.Removed](operator, 0, "remove", "test")
-				decode[api.Saved](t, finish(), 0)
+				decodeSaved(t, finish())
 				requireWhole()
 			}
 			// With nothing changed, only the store can tell the sidecar that its snapshot has gone.

@@ -199,7 +199,9 @@ func TestAnExportNeedsOnlyTheRepositoriesThatItIsAskedFor(t *testing.T) {
 	t.Parallel()
 	m, _, _ := newStrandedMachine(t)
 	m.sh(`"$TUCK" export --output out notes; test -f out/notes; "$TUCK" export --output all.bundle`)
-	m.fails(api.CodeHistoryUnavailable, "export", "--output", m.path("more"), "vendor/lib/own.c")
+	if exported := verb[api.Exported](m, 3, "export", "--output", m.path("more"), "vendor/lib"); exported.Files == 0 || len(exported.Missing) == 0 {
+		t.Fatalf("without its history, the submodule gave %+v", exported)
+	}
 }
 
 func TestLostBranchesAndRemotesCostAWarning(t *testing.T) {

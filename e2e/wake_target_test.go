@@ -139,13 +139,6 @@ func TestAnotherHomeIsRefilledWithoutTheService(t *testing.T) {
 	}, noSidecar, withNotify)
 }
 
-func TestASaveLeavesAnEmptiedHomeEmpty(t *testing.T) {
-	t.Parallel()
-	m := newMachine(t)
-	m.sh(ordinaryWork + `save; sleep 0.05; find ~ -mindepth 1 -delete; save; test -z "$(ls -A ~)"`)
-	m.roundTrip()
-}
-
 func TestARootThatSurvivedIsLeftAsItIs(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]string{

@@ -165,6 +165,7 @@ func TestASharedBucketIsOnlyRead(t *testing.T) {
 	directory := vm.store
 	s3 := vm.useS3()
 	vm.setStore(directory)
+	vm.sh(`git remote set-url origin "file://$ORIGIN"`)
 	for _, m := range []*machine{vm, ci} {
 		m.setenv("TUCK_WARM_STORE", "s3://"+s3test.Bucket+"/warm")
 		for name, value := range s3.proxy.Env() {

@@ -37,6 +37,7 @@ spec:
         - { name: TUCK_HOME, value: /data/home }
         - { name: TUCK_STATE, value: /data/tuck }
         - { name: TUCK_SOCKET, value: /data/tuck.sock }
+        - { name: TUCK_IDENTITY_FILE, value: /identity/key }
         - { name: HOME, value: /data/home }
         - { name: AWS_REGION, value: eu-west-1 }
         - { name: AWS_ROLE_ARN, value: "arn:aws:iam::111122223333:role/tuck" }
@@ -65,8 +66,9 @@ spec:
   volumes:
     - name: data
       emptyDir: {}
-    # Only tuck's container mounts this token.
+    # Only tuck's container mounts this token, and the key that `tuck keygen` made.
     - name: identity
       projected:
         sources:
           - serviceAccountToken: { audience: sts.amazonaws.com, expirationSeconds: 3600, path: token }
+          - secret: { name: tuck-key, items: [{ key: key, path: key }] }

@@ -68,7 +68,7 @@ func parsePatterns(texts []string) (patterns, error) {
 func atAnyDepth(texts []string) []string {
 	texts = slices.Clone(texts)
 	for i, text := range texts {
-		if name := strings.TrimSuffix(text, "/"); name != "" && name != "~" && !strings.Contains(name, "/") {
+		if name := strings.TrimSuffix(text, "/"); name != "" && name != "~" && !strings.Contains(name, "/") && doublestar.ValidatePattern(name) {
 			texts[i] = "**/" + text
 		}
 	}

@@ -394,6 +394,7 @@ components:
         agent: { type: string, maxLength: 128, description: Tells apart the agents that share the workspace. }
         new_turn: { type: boolean, description: "With busy, start a turn even if the agent's last one has not ended." }
         transcript: { type: string, maxLength: 1024, description: "Where the chat transcript is: a path or a URL." }
+        directory: { $ref: "#/components/schemas/Path" }
     HoldRequest:
       type: object
       additionalProperties: false
@@ -505,7 +506,7 @@ components:
         - $ref: "#/components/schemas/SleepStatus"
         - type: object
           required: [pid, workspace, store, session, fenced, unsaved, dirty_paths, unsaved_seconds, tracker, watches,
-            polled_dirs, sweeps, writers, writers_total]
+            polled_dirs, sweeps, writers, writers_total, state_bytes, copy_bytes, store_bytes]
           properties:
             pid: { type: integer }
             workspace: { $ref: "#/components/schemas/Path" }
@@ -527,3 +528,7 @@ components:
             last_sweep: { type: string, description: The reason for the latest sweep. }
             writers: { type: array, maxItems: 100, items: { $ref: "#/components/schemas/Path" } }
             writers_total: { type: integer, description: Files open or mapped for writing. }
+            uploading: { $ref: "#/components/schemas/Skipped" }
+            state_bytes: { type: integer, description: What the state directory takes on this machine. }
+            copy_bytes: { type: integer, description: The part of that which restores and rewinds have set aside. }
+            store_bytes: { type: integer, description: What the session took in the store at the last save. }

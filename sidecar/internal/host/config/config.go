@@ -162,6 +162,7 @@ func defaults() *Config {
 			IdleAfter:     Duration{15 * time.Minute},
 			Attempts:      3,
 			Window:        Duration{15 * time.Minute},
+			RetryDelay:    Duration{6 * time.Minute},
 			BusyFor:       Duration{2 * time.Hour},
 			Fallback:      "always",
 			VerifyTimeout: Duration{5 * time.Minute},

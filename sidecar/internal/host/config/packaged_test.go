@@ -28,7 +28,7 @@ func parsePackaged(t *testing.T, text string) *Config {
 		t.Fatal(err)
 	}
 	l := &loader{Config: defaults()}
-	if err := l.readFile(path, ""); err != nil {
+	if err := l.readFile(path, true, true); err != nil {
 		t.Fatal(err)
 	}
 	if err := l.validate(); err != nil {
@@ -81,7 +81,7 @@ func TestPackagedUnitLoadsCredentialsThatAreRead(t *testing.T) {
 		}
 	}
 	t.Setenv("CREDENTIALS_DIRECTORY", dir)
-	l := &loader{Config: defaults(), overridden: map[string]string{}}
+	l := &loader{Config: defaults()}
 	if err := l.override(Flags{}); err != nil {
 		t.Fatal(err)
 	}

@@ -57,7 +57,7 @@ func TestPrivateNamesStateStoreAndSecrets(t *testing.T) {
 	dir := isolate(t)
 	must(t, os.Symlink("key.2", "key"))
 	got := load(t, "encryption.identity_file = '../key'", Flags{Session: "s", Store: "store", State: "state"}).Private()
-	if want := []string{dir + "/state", dir + "/store", dir + "/state/tuck.sock", dir + "/key.2"}; !slices.Equal(got, want) {
+	if want := []string{dir + "/state", dir + "/store", dir + "/state/tuck.sock", dir + "/key.2", dir + "/.config/tuck/tuck.toml"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -62,7 +62,7 @@ func isLoopback(host string) bool {
 	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
-const makeKey = "make a key with tuck keygen FILE, name it in TUCK_IDENTITY_FILE, and keep a copy off the VM"
+const makeKey = "make a key with tuck keygen FILE, name it in encryption.identity_file or TUCK_IDENTITY_FILE, and keep a copy off the VM"
 
 func checkEncryption(in Inputs) api.Check {
 	file := in.Config.Encryption.IdentityFile

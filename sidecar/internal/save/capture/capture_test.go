@@ -57,9 +57,10 @@ func newSaver(t *testing.T, work string, limits budget.Limits) *saver {
 	s.tracker = track.New(track.Options{Workspace: work, CookieDir: filepath.Join(s.state, "cookies"), Journal: s.journal})
 	s.capturer = New(Options{
 		Settings: layout.Settings{
-			Roots: []snapshot.Root{{Kind: snapshot.Workspace, Path: api.Path(work)}}, Rules: func() *exclude.Rules { return rules }, Watcher: s.tracker,
+			Roots: []snapshot.Root{{Kind: snapshot.Workspace, Path: api.Path(work)}}, Watcher: s.tracker,
+			Locate: func([]string) (*exclude.Rules, []snapshot.Root) { return rules, nil },
 		},
-		Limits: limits, Dir: filepath.Join(s.state, "repos"), TempDir: s.state, Journal: s.journal, Answered: func() {},
+		Limits: limits, Budget: limits, Dir: filepath.Join(s.state, "repos"), TempDir: s.state, Journal: s.journal, Answered: func() {},
 	})
 	return s
 }

@@ -130,14 +130,11 @@ func (s *search) nodeModules(dir string, recorded []int64) {
 	top.children, _ = s.readNodes(dir)
 	ends := installEnds(top.children, recorded)
 	last := ends[len(ends)-1]
-	// A move keeps a file's other times. But chown and chmod change the ctime too, of most packages at once.
-	packages, touched := 0, 0
+	// A move keeps a file's other times. But chown and chmod change the ctime too, of most files at once.
+	all, touched := 0, 0
 	eachNode(top.children, func(n *node) {
-		if n.isPackage {
-			packages++
-			if n.ctime > last && n.mtime <= last {
-				touched++
-			}
+		if all++; n.ctime > last && n.mtime <= last {
+			touched++
 		}
 	})
 	var visit func(dir string, parent *node, packageBorn, end int64)
@@ -151,7 +148,7 @@ func (s *search) nodeModules(dir string, recorded []int64) {
 			} else if filepath.Base(dir) == "node_modules" || n.name == "node_modules" { // later installs add to it
 				end = last
 			}
-			movedIn := parent.mtime > last && n.ctime > last && n.mtime <= last && (n.isDir || !n.linked) && touched <= packages/2
+			movedIn := parent.mtime > last && n.ctime > last && n.mtime <= last && (n.isDir || !n.linked) && touched <= all/2
 			switch {
 			case s.known[path] && packageBorn <= s.asOf, n.born > end, movedIn, n.isClone && s.workedIn(path), !n.isDir && n.edited(end):
 				s.found = append(s.found, path)

@@ -218,3 +218,22 @@ func TestAnotherUsersHomeGivesOnlyPlainKeys(t *testing.T) {
 	w.set(map[string]string{".aws/credentials": "[default]\n" + plain})
 	w.requireID(Fetcher(w.Options), "plain")
 }
+
+func TestTheRoleInTucksOwnFileWinsOverAPods(t *testing.T) {
+	w := newWorld(t)
+	w.set(map[string]string{
+		"AWS_WEB_IDENTITY_TOKEN_FILE": "HOME/pods", "AWS_ROLE_ARN": "pods", "pods": "pods",
+		"own": "[default]\nrole_arn = own\nweb_identity_token_file = HOME/token", "token": "token",
+	})
+	w.CredentialsFile = filepath.Join(w.Home, "own")
+	w.requireID(Fetcher(w.Options), "own:tuck:token")
+}
+
+func TestAProfilesServicesSectionNamesTheServer(t *testing.T) {
+	w := newWorld(t)
+	w.set(map[string]string{".aws/config": "[default]\nendpoint_url = https://all.example\nservices = mine\n\n" +
+		"[services mine]\nsqs =\n  endpoint_url = https://queue.example\ns3 =\n  endpoint_url = https://s3.example\n"})
+	if got := w.Server().Endpoint; got != "https://s3.example" {
+		t.Errorf("the endpoint is %q", got)
+	}
+}
