@@ -104,6 +104,7 @@ func BenchmarkFleet(b *testing.B) {
 		first.setenv(name, value)
 	}
 	first.setStore("s3://" + s3test.Bucket + "/fleet")
+	first.setenv("TUCK_ALLOW_CLEAR", "true")
 	first.configure("[capture]\ninterval = \"2s\"\n[retention]\nkeep = 5")
 	writeFiles(b, filepath.Join(first.workspace, "src"), 1000, "source")
 	first.sh(`commit Source; git gc -q; git push -q`)

@@ -77,7 +77,7 @@ func (p *platform) newContainer(user int) *container {
 		env: []string{
 			"PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "W=/home/work", "ROOT=/home", "TUCK=tuck", "REMOTE=" + p.remote.url,
 			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=credential.helper", "GIT_CONFIG_VALUE_0=/mnt/git-helper",
-			"TUCK_CONFIG=/mnt/tuck.toml", "TUCK_WORKSPACE=/home/work", "TUCK_SESSION=chat", "TUCK_STORE=s3://" + s3test.Bucket + "/fleet",
+			"TUCK_CONFIG=/mnt/tuck.toml", "TUCK_WORKSPACE=/home/work", "TUCK_SESSION=chat", "TUCK_ALLOW_CLEAR=true", "TUCK_STORE=s3://" + s3test.Bucket + "/fleet",
 			"AWS_ENDPOINT_URL=" + p.keys.url, "AWS_CONTAINER_CREDENTIALS_FULL_URI=" + p.keys.url + "/keys",
 			"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE=/mnt/token",
 		},

@@ -7,8 +7,8 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// sleeps requires a release with nothing given up.
-func (m *machine) sleeps() api.Decided {
+// sleepsCleanly requires a release with nothing given up.
+func (m *machine) sleepsCleanly() api.Decided {
 	m.t.Helper()
 	decided := verb[api.Decided](m, 0, "sleep")
 	if decided.Decision != api.DecisionSleep || decided.Notice != "" {
@@ -20,7 +20,7 @@ func (m *machine) sleeps() api.Decided {
 // sleepsAndWakes requires a release, loses the VM and restores it.
 func (m *machine) sleepsAndWakes() api.Woken {
 	m.t.Helper()
-	m.sleeps()
+	m.sleepsCleanly()
 	m.destroy()
 	return verb[api.Woken](m, 0, "restore")
 }
@@ -32,7 +32,7 @@ func TestAFinalSaveTakesWhatIsOverTheBudgetAndLaterSavesKeepIt(t *testing.T) {
 		yes row | head -c 270M >data/rows`)
 	m.start(withNotify)
 	requireMentions(t, asJSON(t, m.save().Skipped), "data/rows", "over_budget")
-	m.sleeps()
+	m.sleepsCleanly()
 	keeps := func() {
 		t.Helper()
 		if saved := m.saveEdit(`echo more >>README`); saved.Skipped.Count > 0 || saved.UploadedBytes > 20<<10 {
@@ -105,7 +105,7 @@ func TestWorkInsideCachesComesBackAndSurvivesTheInstall(t *testing.T) {
 rm -rf node_modules; mkdir -p node_modules/a node_modules/b; echo a >node_modules/a/index.js; echo b >node_modules/b/index.js
 echo {} >node_modules/.package-lock.json'; chmod +x "$ROOT/bin/npm"; "$ROOT/bin/npm"`)
 	m.start(withNotify)
-	if saved := verb[api.Shown](m, 0, "show", m.sleeps().Snapshot); saved.Files != 0 {
+	if saved := verb[api.Shown](m, 0, "show", m.sleepsCleanly().Snapshot); saved.Files != 0 {
 		t.Fatalf("an untouched cache cost %d files", saved.Files)
 	}
 	m.sh(`sleep .05; sed -i s/a/mended/ node_modules/a/index.js; put node_modules/.vite/deps
@@ -150,7 +150,7 @@ func TestARootThatAMachineDoesNotSaveIsCarriedForward(t *testing.T) {
 	m := newMachine(t)
 	m.configure("retention.keep = 1")
 	m.sh(`put ~/.claude/projects/w/c.jsonl said`)
-	m.sleeps()
+	m.sleepsCleanly()
 	m.destroy()
 	for _, fix := range []string{"first", "second"} {
 		laptop := m.another()

@@ -43,6 +43,7 @@ func TestAFullDiskFailsASaveClearly(t *testing.T) {
 				m.save()
 				w, acknowledged, failures := m.newWitness(), m.describe(), 0
 				for turn, room := range diskRooms() {
+					m.sh(`rm -f "$TUCK_STATE/reserve"`)
 					m.fillDisk(room)
 					m.sh(turnOfWork+`; noise "big$1" 200000`, fmt.Sprint(turn))
 					now := m.describe()

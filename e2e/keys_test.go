@@ -94,6 +94,7 @@ func TestKeysExpireUnderARunningSidecar(t *testing.T) {
 			t.Parallel()
 			m, keys := newMachine(t), newIssuer(t)
 			m.setStore("s3://" + s3test.Bucket)
+			m.setenv("TUCK_ALLOW_CLEAR", "true")
 			m.setenv("AWS_ENDPOINT_URL", keys.url)
 			for setting := range strings.FieldsSeq(variables) {
 				name, value, _ := strings.Cut(setting, "=")

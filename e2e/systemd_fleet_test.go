@@ -171,7 +171,7 @@ func (f *fleet) awaitEvent(kind api.EventType) (event api.Event) {
 }
 
 func (f *fleet) environmentFile() string {
-	return fmt.Sprintf("TUCK_SESSION=chat\nTUCK_STORE=s3://%s/fleet\nAWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n",
+	return fmt.Sprintf("TUCK_SESSION=chat\nTUCK_ALLOW_CLEAR=true\nTUCK_STORE=s3://%s/fleet\nAWS_ACCESS_KEY_ID=%s\nAWS_SECRET_ACCESS_KEY=%s\n",
 		s3test.Bucket, s3test.AccessKey, f.s3.Secret)
 }
 
