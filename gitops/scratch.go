@@ -154,3 +154,17 @@ func (s *Scratch) AddFile(ctx context.Context, path string) (ID, error) {
 
 // Shallow returns the commits at which the history is cut off.
 func (s *Scratch) Shallow() ([]ID, error) { return (&Repo{CommonDir: s.Dir}).Shallow() }
+
+// Present returns those of some objects that the repository has. It asks through a scratch repository at dir, so that a
+// partial clone fetches nothing.
+func (r *Repo) Present(ctx context.Context, dir string, ids []ID) ([]ID, error) {
+	probe, err := NewScratch(dir, r.Format)
+	if err == nil {
+		err = probe.Borrow(r)
+	}
+	if err != nil {
+		return nil, err
+	}
+	present, _, err := probe.Partition(ctx, ids)
+	return present, err
+}

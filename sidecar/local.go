@@ -12,7 +12,7 @@ import (
 	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/progress"
 )
 
 // Flags holds what the command line said.
@@ -46,5 +46,5 @@ type progressKey struct{}
 
 // WithProgress returns a context under which long work calls report, from any goroutine.
 func WithProgress(ctx context.Context, report func(api.Progress)) context.Context {
-	return session.WithProgress(context.WithValue(ctx, progressKey{}, report), report)
+	return progress.With(context.WithValue(ctx, progressKey{}, report), report)
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
-	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -53,5 +53,5 @@ func (l *Local) servedBy(ctx context.Context, sidecar *client.Client) bool {
 	if meant.Session != "" {
 		return sameStore && meant.Session == status.Session
 	}
-	return sameStore && (meant.Workspace == "" || access.Within(string(meant.Workspace), string(status.Workspace)))
+	return sameStore && (meant.Workspace == "" || paths.Within(string(meant.Workspace), string(status.Workspace)))
 }

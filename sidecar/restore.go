@@ -5,8 +5,8 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
-	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // RestoreOptions chooses what is restored.
@@ -27,7 +27,7 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 	if err := l.settings.AssumeVacantWorkspace(); err != nil {
 		return api.Woken{}, err
 	}
-	return engine.Restore(ctx, l.settings, session.RestoreOptions{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
+	return engine.Restore(ctx, l.settings, wake.Request{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
 }
 
 // Fill brings back, in place, what restores have had to leave out: through the sidecar if one serves this workspace,

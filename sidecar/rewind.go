@@ -8,7 +8,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
-	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -35,27 +35,27 @@ func (l *Local) Rewind(ctx context.Context, request api.RewindRequest) (api.Rewo
 		return rewound, err
 	}
 	// No checkpoint will follow, and the newest snapshot is what was taken back.
-	if _, err := e.Checkpoints.Save(ctx, false); err != nil {
+	if _, err := e.Save(ctx, api.SaveRequest{}); err != nil {
 		rewound.Warnings = append(rewound.Warnings, "the rewound state is not saved yet: "+err.Error())
 	}
 	return rewound, nil
 }
 
 // fromHere makes paths absolute, and free of links but for their last names, as far as this process can tell how.
-func (l *Local) fromHere(given []api.Path) (paths []api.Path) {
+func (l *Local) fromHere(given []api.Path) (absolute []api.Path) {
 	here, _ := os.Getwd()
 	here, _ = filepath.EvalSymlinks(here)
 	for _, path := range given {
 		name := string(path)
-		if name != "" && !filepath.IsAbs(name) && l.config().Workspace != "" && access.Within(here, l.config().Workspace) {
+		if name != "" && !filepath.IsAbs(name) && l.config().Workspace != "" && paths.Within(here, l.config().Workspace) {
 			name = filepath.Join(here, name)
 		}
-		if filepath.IsAbs(name) && !access.Within(name, l.config().Workspace) {
+		if filepath.IsAbs(name) && !paths.Within(name, l.config().Workspace) {
 			name = withoutLinks(filepath.Clean(name))
 		}
-		paths = append(paths, api.Path(name))
+		absolute = append(absolute, api.Path(name))
 	}
-	return paths
+	return absolute
 }
 
 func withoutLinks(path string) string {

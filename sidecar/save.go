@@ -27,7 +27,7 @@ func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 		return api.Saved{}, err
 	}
 	defer e.Close()
-	saved, err = e.Checkpoints.Save(ctx, adopt)
+	saved, err = e.Save(ctx, api.SaveRequest{Adopt: adopt})
 	if local := l.config().LocalStore(); err == nil && local != nil {
 		saved.Warnings = append(saved.Warnings, local.Message+": "+local.Hint)
 	}
@@ -68,7 +68,7 @@ func (l *Local) Sleep(ctx context.Context, request api.SleepRequest) (api.Decide
 	if err := e.Session.CheckKey(ctx); err != nil {
 		return api.Decided{}, err
 	}
-	if err := e.Session.Watch(ctx, nil); err != nil {
+	if err := e.Session.Disk.Watch(ctx, nil); err != nil {
 		return api.Decided{}, err
 	}
 	var policy sync.WaitGroup
@@ -112,7 +112,7 @@ func (l *Local) openWorkspace(ctx context.Context) (*engine.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := e.Session.RefillSwapped(ctx); err != nil {
+	if err := e.Session.RefillLostRoots(ctx); err != nil {
 		e.Close()
 		return nil, err
 	}

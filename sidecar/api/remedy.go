@@ -21,6 +21,11 @@ func (s Skipped) Only(wanted func(Tier, Reason) bool) Skipped {
 	return only
 }
 
+// Pending returns what is still to be uploaded.
+func (s Skipped) Pending() Skipped {
+	return s.Only(func(_ Tier, reason Reason) bool { return reason == ReasonPending })
+}
+
 // Unread returns the work that tuck could not read, whether or not Git ignores it.
 func (s Skipped) Unread() Skipped { return s.Only(isUnread) }
 

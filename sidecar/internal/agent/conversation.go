@@ -19,7 +19,7 @@ import (
 
 	_ "github.com/mattn/go-sqlite3" // opencode keeps its conversations in SQLite
 
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // Archive is the directory in which an agent keeps the conversations of all projects.
@@ -51,7 +51,7 @@ var conversationPlaces = map[string][]string{
 // database may only while it has no conversation of another project.
 func (a Archive) Holds(rel, workspace string) bool {
 	top, _, _ := strings.Cut(rel, "/")
-	if !slices.Contains(conversationPlaces[a.Agent], top) || tree.Within(rel, "tmp/bin") { // Gemini CLI keeps programs there
+	if !slices.Contains(conversationPlaces[a.Agent], top) || paths.Within(rel, "tmp/bin") { // Gemini CLI keeps programs there
 		return false
 	}
 	if a.Agent == "opencode" {
@@ -63,7 +63,7 @@ func (a Archive) Holds(rel, workspace string) bool {
 
 // With returns the relative paths that the agent needs to resume the conversation in a transcript, if that lies here.
 func (a Archive) With(transcript string) []string {
-	rel, inside := tree.Beneath(transcript, a.Dir)
+	rel, inside := paths.Beneath(transcript, a.Dir)
 	names := strings.Split(rel, "/")
 	switch {
 	case !inside || len(names) < 2:
@@ -89,18 +89,18 @@ func (a Archive) Find(workspace string, thorough bool) (found []string) {
 		// Two paths can have the same directory, so a transcript counts only if it names no other.
 		project := "projects/" + notAlphanumeric.ReplaceAllString(workspace, "-")
 		for _, rel := range glob(project + "/*.jsonl") {
-			if dir := a.workedIn(rel); dir == "" || tree.Within(dir, workspace) {
+			if dir := a.workedIn(rel); dir == "" || paths.Within(dir, workspace) {
 				found = append(append(found, a.With(a.Dir+"/"+rel)...), project+"/memory")
 			}
 		}
 	case "codex":
 		if thorough {
-			found = slices.DeleteFunc(glob("sessions/*/*/*/*.jsonl"), func(rel string) bool { return !tree.Within(a.workedIn(rel), workspace) })
+			found = slices.DeleteFunc(glob("sessions/*/*/*/*.jsonl"), func(rel string) bool { return !paths.Within(a.workedIn(rel), workspace) })
 		}
 	case "gemini":
 		for _, dir := range glob("tmp/*") {
 			root, _ := os.ReadFile(a.Dir + "/" + dir + "/.project_root")
-			if tree.Within(strings.TrimSpace(string(root)), workspace) || path.Base(dir) == fmt.Sprintf("%x", sha256.Sum256([]byte(workspace))) {
+			if paths.Within(strings.TrimSpace(string(root)), workspace) || path.Base(dir) == fmt.Sprintf("%x", sha256.Sum256([]byte(workspace))) {
 				found = append(found, dir, "history/"+path.Base(dir))
 			}
 		}

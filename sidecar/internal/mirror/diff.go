@@ -9,6 +9,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -59,7 +60,7 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 				continue
 			}
 			for rel, value := range snapshot.GitState(p.Commit, string(p.Branch), p.Refs, p.IndexDiff) {
-				ids[source.Roots[p.At.Root].Name(join(string(p.At.Path), rel))] = value
+				ids[source.Roots[p.At.Root].Name(paths.Join(string(p.At.Path), rel))] = value
 			}
 		}
 	}

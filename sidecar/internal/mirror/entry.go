@@ -10,6 +10,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -76,7 +77,7 @@ func (e *Entry) Find(rel string) *Entry {
 // Walk visits all beneath the entry.
 func (e *Entry) Walk(rel string, visit func(rel string, e *Entry)) {
 	for _, child := range e.Children {
-		path := join(rel, child.Name)
+		path := paths.Join(rel, child.Name)
 		visit(path, child)
 		child.Walk(path, visit)
 	}
@@ -87,7 +88,7 @@ func (e *Entry) Without(rel string, drop func(rel string) bool) *Entry {
 	kept := *e
 	kept.Children = nil
 	for _, child := range e.Children {
-		if path := join(rel, child.Name); !drop(path) {
+		if path := paths.Join(rel, child.Name); !drop(path) {
 			kept.Children = append(kept.Children, child.Without(path, drop))
 		}
 	}
@@ -120,11 +121,4 @@ func (e *Entry) LeftOut(rel string) bool {
 		e = e.Child(name)
 	}
 	return false
-}
-
-func join(dir, name string) string {
-	if dir == "" || name == "" {
-		return dir + name
-	}
-	return dir + "/" + name
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -89,7 +90,7 @@ func (w *writer) change(ctx context.Context, l *layout, c *change) error {
 func (w *writer) removeLeftovers(l *layout, c *change) error {
 	for _, rel := range slices.Backward(c.leftovers) {
 		// A rerun may find the snapshot's own link where the leftover's directory was.
-		if !isRealDir(filepath.Dir(c.path(rel))) || !exists(c.path(rel)) {
+		if !isRealDir(filepath.Dir(c.path(rel))) || !paths.Exists(c.path(rel)) {
 			continue
 		}
 		if err := errors.Join(w.makeDirs(c.root, filepath.Dir(c.inRoot(rel))), w.clear(c.root, c.inRoot(rel))); err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
@@ -111,18 +112,18 @@ func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) 
 }
 
 func (t *target) credential(p *placement, rel string) bool {
-	if t.manifest.Roots[p.Part.At.Root].Kind != snapshot.Home || t.Rules == nil || join(p.at, rel) == "" {
+	if t.manifest.Roots[p.Part.At.Root].Kind != snapshot.Home || t.Rules == nil || paths.Join(p.at, rel) == "" {
 		return false
 	}
 	if exclude.IsClaudeConfig(rel) && p.top.Find(rel) != nil && p.top.Find(rel).Kind == 0 { // it was saved less its secrets, and gets this machine's
 		rel = strings.TrimSuffix(strings.TrimSuffix(rel, filepath.Base(rel)), "/")
 	}
-	return t.Rules.Credential(exclude.Place{Path: join(p.at, rel), InHome: true})
+	return t.Rules.Credential(exclude.Place{Path: paths.Join(p.at, rel), InHome: true})
 }
 
 // name returns how reports name a path in a placement.
 func (t *target) name(p *placement, rel string) api.Path {
-	return t.manifest.Roots[p.Part.At.Root].Name(join(p.at, rel))
+	return t.manifest.Roots[p.Part.At.Root].Name(paths.Join(p.at, rel))
 }
 
 func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, error) {
@@ -149,7 +150,7 @@ func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, erro
 		p.top = top.Without("", func(rel string) bool {
 			info, err := os.Lstat(p.path(rel))
 			return top.Find(rel).Kind == fs.ModeSymlink || err == nil && info.Mode().Type() == fs.ModeSymlink ||
-				part.Kind != snapshot.Worktree || !archive.Holds(join(p.at, rel), t.Workspace)
+				part.Kind != snapshot.Worktree || !archive.Holds(paths.Join(p.at, rel), t.Workspace)
 		})
 	}
 	return p, nil

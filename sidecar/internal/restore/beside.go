@@ -11,6 +11,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -25,10 +26,10 @@ func (t *target) openBeside(i int) error {
 		return fmt.Errorf("Git has pruned its record of the worktree %q; restore snapshot %s to another place to get its work", path, t.manifest.ID) //nolint:staticcheck // Git is a name
 	case strings.HasPrefix(filepath.Base(path), "."):
 		return fmt.Errorf("%q is hidden; add it to capture.extra_roots", path)
-	case slices.ContainsFunc(t.spared, func(spared string) bool { return within(spared, path) }):
+	case slices.ContainsFunc(t.spared, func(spared string) bool { return paths.Within(spared, path) }):
 		return fmt.Errorf("%q is in use for something else", path)
 	case t.earlier != nil && slices.Contains(t.earlier.Beside, api.Path(path)) && isRealDir(path):
-	case exists(path) && !isRealDir(path) || !Vacant(path):
+	case paths.Exists(path) && !isRealDir(path) || !Vacant(path):
 		return fmt.Errorf("%q is not an empty directory; move it away", path)
 	}
 	return t.openRoot(i)
@@ -45,9 +46,9 @@ func (t *target) isLinkedWorktree(root int) bool {
 
 // lacksGitDir reports whether the Git directory of the worktree at a root is neither here nor being restored.
 func (t *target) lacksGitDir(root int) bool {
-	return t.Only != nil && slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
+	return t.selection != nil && slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
 		return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool {
-			return p.At == snapshot.Location{Root: root} && !t.Only(r.Part(p.GitDir)) && !gitops.IsGitDir(t.dir(r.Part(p.GitDir)))
+			return p.At == snapshot.Location{Root: root} && !t.selects(p.GitDir) && !gitops.IsGitDir(t.dir(r.Part(p.GitDir)))
 		})
 	})
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -102,7 +103,7 @@ func (c *comparison) compareDir(j *job) (subs []*job) {
 	}
 	needed := j.fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != j.dir.Perm || j.dir.Perm&0o700 != 0o700 || !hasAttributes(&st, j.dir)
 	for _, e := range j.dir.Children {
-		rel := join(j.rel, e.Name)
+		rel := paths.Join(j.rel, e.Name)
 		if c.leave(rel) {
 			continue
 		}
@@ -142,8 +143,8 @@ func (c *comparison) extrasIn(j *job) (extras []string) {
 	defer dir.Close()
 	names, _ := dir.Readdirnames(-1)
 	for _, name := range names {
-		if j.dir.Child(name) == nil && !c.leave(join(j.rel, name)) {
-			extras = append(extras, join(j.rel, name))
+		if j.dir.Child(name) == nil && !c.leave(paths.Join(j.rel, name)) {
+			extras = append(extras, paths.Join(j.rel, name))
 		}
 	}
 	return extras

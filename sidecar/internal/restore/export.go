@@ -92,9 +92,9 @@ func exportAll(ctx context.Context, root *openRoot, chosen []*placement) (files 
 // beneath reports whether one name in reports is another, or lies in it. The workspace, ".", holds no other root.
 func beneath(name, dir string) bool {
 	if dir == "." {
-		return !path.IsAbs(name) && !within(name, "~")
+		return !path.IsAbs(name) && !paths.Within(name, "~")
 	}
-	return within(name, dir)
+	return paths.Within(name, dir)
 }
 
 // holdersOf returns the keys of the worktrees that hold what is at and beneath a name: the innermost around it, and

@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -15,9 +16,9 @@ type Gap struct {
 }
 
 // Gaps groups parts by repository, and names each group. It does not say why they are missing.
-func Gaps(m *snapshot.Manifest, missing func(snapshot.Part) bool) (gaps []Gap) {
+func Gaps(m *snapshot.Manifest, keys []string) (gaps []Gap) {
 	for _, r := range m.Repositories {
-		r.Parts = slices.DeleteFunc(slices.Clone(r.Parts), func(p snapshot.Part) bool { return !missing(p) })
+		r.Parts = slices.DeleteFunc(slices.Clone(r.Parts), func(p snapshot.Part) bool { return !slices.Contains(keys, p.Key) })
 		if len(r.Parts) == 0 {
 			continue
 		}
@@ -30,16 +31,13 @@ func Gaps(m *snapshot.Manifest, missing func(snapshot.Part) bool) (gaps []Gap) {
 	return gaps
 }
 
-// Has reports whether a part is one of the gap's.
-func (g Gap) Has(p snapshot.Part) bool { return slices.Contains(g.Parts, p.Key) }
-
 // gaps returns the wanted parts that have no place, or that belong to one of the repositories whose history is lost.
 func (t *target) gaps(lost map[string]error) []Gap {
 	why := map[string]error{}
 	for _, r := range t.manifest.Repositories {
 		for _, p := range r.Parts {
 			switch {
-			case t.Only != nil && !t.Only(p):
+			case !t.selects(p.Key):
 			case lost[r.Key] != nil:
 				why[p.Key] = lost[r.Key]
 			default:
@@ -47,7 +45,8 @@ func (t *target) gaps(lost map[string]error) []Gap {
 			}
 		}
 	}
-	gaps := Gaps(t.manifest, func(p snapshot.Part) bool { return why[p.Key] != nil })
+	maps.DeleteFunc(why, func(_ string, err error) bool { return err == nil })
+	gaps := Gaps(t.manifest, slices.Collect(maps.Keys(why)))
 	for i, gap := range gaps {
 		gaps[i].Why = why[gap.Parts[0]].Error()
 	}

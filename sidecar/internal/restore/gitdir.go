@@ -56,13 +56,13 @@ func point(p *placement, rel, text string) error {
 func (t *target) relink(p *placement) error {
 	part := p.Part.Repo.Repository.Part(p.Part.GitDir)
 	gitDir := t.dir(part)
-	if found, _ := gitops.GitDirOf(p.path("")); t.Only == nil || part.Key == "" || t.takes(part) || found == gitDir || !isRealDir(gitDir) {
+	if found, _ := gitops.GitDirOf(p.path("")); t.selection == nil || part.Key == "" || t.takes(part) || found == gitDir || !isRealDir(gitDir) {
 		return nil
 	}
 	if err := point(p, ".git", "gitdir: "+gitDir); err != nil || part.Kind != snapshot.LinkedDir {
 		return err
 	}
-	root, err := open(t.Of(t.manifest.Roots[part.At.Root]), t.OpenRoot)
+	root, err := t.open(t.Of(t.manifest.Roots[part.At.Root]))
 	if err != nil {
 		return err
 	}

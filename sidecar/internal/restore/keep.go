@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize/english"
+	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -23,9 +25,9 @@ import (
 type keeper struct {
 	dir    string
 	spared []string
-	// saved is as in [Options]. Spare has the copies that it selects, each ended by a NUL.
-	saved func(path string) bool
-	spare []byte
+	// journal may be nil. Spare lists the files that it shows to be in a snapshot, each ended by a NUL.
+	journal *journal.Journal
+	spare   []byte
 	// notable counts the files that someone may want back.
 	notable int
 }
@@ -36,7 +38,7 @@ func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []str
 	if t.Replaced == "" {
 		return nil, nil
 	}
-	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared, saved: t.Saved}
+	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared, journal: t.Journal}
 	for _, c := range planned.changes {
 		if c.blocker != "" && filepath.Base(c.blocker) != ".git" {
 			err = errors.Join(err, k.keep(c.blocker, func(string) bool { return true }))
@@ -104,7 +106,7 @@ func (c *change) endangered(rerun bool) []string {
 			return false
 		}
 		if isRealDir(c.path(rel)) {
-			return !slices.ContainsFunc(c.occupant.uncommitted, func(path string) bool { return within(path, rel) })
+			return !slices.ContainsFunc(c.occupant.uncommitted, func(path string) bool { return paths.Within(path, rel) })
 		}
 		return !uncommitted[rel]
 	})
@@ -139,11 +141,11 @@ func (k *keeper) keep(top string, mayLink func(path string) bool) error {
 			return fs.SkipDir
 		case d.IsDir():
 			return os.MkdirAll(kept, 0o700)
-		case exists(kept) || d.Type()&^fs.ModeSymlink != 0: // pipes and sockets hold nothing
+		case paths.Exists(kept) || d.Type()&^fs.ModeSymlink != 0: // pipes and sockets hold nothing
 			return nil
 		}
 		k.notable++
-		if k.saved != nil && k.saved(path) {
+		if k.saved(path) {
 			k.spare = append(append(k.spare, path...), 0)
 		}
 		if err := os.MkdirAll(filepath.Dir(kept), 0o700); err != nil {
@@ -154,6 +156,16 @@ func (k *keeper) keep(top string, mayLink func(path string) bool) error {
 		}
 		return duplicate(path, kept)
 	})
+}
+
+// saved reports whether the last snapshot holds the file at a path as it is now.
+func (k *keeper) saved(path string) bool {
+	if k.journal == nil {
+		return false
+	}
+	row, _ := k.journal.File(path) // without it, the file counts as unsaved
+	var st unix.Stat_t
+	return unix.Lstat(path, &st) == nil && row.Ctime == st.Ctim.Nano() && row.Size == st.Size && row.Inode == int64(st.Ino)
 }
 
 // duplicate copies a file, with its mode and time, or a link.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // installObjects gives a main Git directory the mirror's packs and LFS content.
@@ -76,7 +77,7 @@ func (g *gitDir) fillLFSStorage(ctx context.Context, t *target) (warnings []stri
 	}
 	storage = filepath.Clean(storage)
 	i := slices.IndexFunc(t.roots, func(root *openRoot) bool {
-		return root != nil && within(storage, root.Name()) && !t.foreign(storage, root.Name())
+		return root != nil && paths.Within(storage, root.Name()) && !t.foreign(storage, root.Name())
 	})
 	if i < 0 {
 		warning := fmt.Sprintf("lfs.storage was %q, which is outside the saved directories; the LFS content of %q is now in its Git directory",

@@ -15,6 +15,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -55,7 +56,7 @@ func inspect(ctx context.Context, t *target) (survey, error) {
 			if !t.takes(p) {
 				continue
 			}
-			found.guarded[p.Key] = guarded && (p.At.Root == 0 || t.Only != nil)
+			found.guarded[p.Key] = guarded && (p.At.Root == 0 || t.selection != nil)
 			var err error
 			if p.Kind == snapshot.Worktree {
 				found.occupants[p.Key], err = t.inspectWorktree(ctx, r, p, found.guarded[p.Key])
@@ -96,7 +97,7 @@ func (t *target) guardImage(found survey) error {
 	}
 	entries, _ := os.ReadDir(t.dir(top)) // what cannot be listed shows no work
 	for _, e := range entries {
-		if slices.ContainsFunc(t.manifest.Skipped.Entries, func(s api.Skip) bool { return within(string(s.Path), e.Name()) }) {
+		if slices.ContainsFunc(t.manifest.Skipped.Entries, func(s api.Skip) bool { return paths.Within(string(s.Path), e.Name()) }) {
 			continue
 		}
 		if err := t.requireEmpty(t.dir(top), filepath.Join(t.dir(top), e.Name())); api.CodeOf(err) == api.CodeTargetHasWork {
@@ -109,7 +110,7 @@ func (t *target) guardImage(found survey) error {
 // ignored reports whether the repository that stands in the workspace ignores a part's directory.
 func (t *target) ignored(ctx context.Context, p snapshot.Part) bool {
 	gitDir, ok := gitops.GitDirOf(t.Workspace)
-	if !ok || p.At.Root != 0 || p.At.Path == "" || within(t.dir(p), gitDir) {
+	if !ok || p.At.Root != 0 || p.At.Path == "" || paths.Within(t.dir(p), gitDir) {
 		return false
 	}
 	return ignoredIn(ctx, t.Workspace, []string{string(p.At.Path)})[string(p.At.Path)]
@@ -196,7 +197,7 @@ func (t *target) occupantOf(ctx context.Context, dir string, guarded bool) (*occ
 	o.uncommitted = slices.DeleteFunc(o.uncommitted, func(rel string) bool {
 		// A clone that was never checked out has an empty index, and lacks every file.
 		path := filepath.Join(dir, rel)
-		return t.foreign(path, dir) || len(o.index.Entries) == 0 && !exists(path)
+		return t.foreign(path, dir) || len(o.index.Entries) == 0 && !paths.Exists(path)
 	})
 	o.uncommitted = append(o.uncommitted, repo.HiddenEdits(o.index)...)
 	switch operation := gitops.Operation(gitDir, nil); {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -125,7 +126,7 @@ func blocker(p *placement) (found string) {
 // protects reports whether a change's blocker must stay. It may go if it is a worktree's pointer to its Git directory, if
 // Git can bring it back, or if the restore may overwrite work and is in charge of the directory around it.
 func (pl planner) protects(c *change) bool {
-	outer := slices.DeleteFunc(slices.Clone(pl.placements), func(outer *placement) bool { return !within(filepath.Dir(c.blocker), outer.path("")) })
+	outer := slices.DeleteFunc(slices.Clone(pl.placements), func(outer *placement) bool { return !paths.Within(filepath.Dir(c.blocker), outer.path("")) })
 	tracked := slices.ContainsFunc(outer, func(outer *placement) bool {
 		rel, _ := outer.relative(c.blocker)
 		return pl.found.occupants[outer.Part.Key].tracksAll(outer.path(""), rel)
@@ -142,7 +143,7 @@ func (c *change) created() (created []api.Path) {
 			created = append(created, api.Path(c.path(j.rel)))
 		}
 		for _, e := range j.write {
-			if file := c.path(join(j.rel, e.Name)); !j.fresh && !exists(file) {
+			if file := c.path(paths.Join(j.rel, e.Name)); !j.fresh && !paths.Exists(file) {
 				created = append(created, api.Path(file))
 			}
 		}
@@ -158,7 +159,7 @@ func (pl planner) abandoned(c *change) (rels []string) {
 	created := map[string]bool{}
 	for _, file := range api.Strings(pl.earlier.Created) {
 		created[file] = true
-		if rel, inside := c.relative(file); inside && rel != "" && exists(file) && c.top.Find(rel) == nil && pl.innermost(file) == c.placement {
+		if rel, inside := c.relative(file); inside && rel != "" && paths.Exists(file) && c.top.Find(rel) == nil && pl.innermost(file) == c.placement {
 			rels = append(rels, rel)
 		}
 	}
@@ -181,7 +182,7 @@ func (c *change) keptByGit(rel string) bool {
 // innermost returns the placement that a path belongs to.
 func (l *layout) innermost(path string) (found *placement) {
 	for _, p := range l.placements {
-		if within(path, p.path("")) {
+		if paths.Within(path, p.path("")) {
 			found = p
 		}
 	}
@@ -229,7 +230,7 @@ func (c *change) leftOut(rel string) bool {
 // removable reports whether a path is p's own: no part's, not spared, and above neither.
 func (pl planner) removable(p *placement, rel string) bool {
 	path := p.path(rel)
-	holds := func(dir string) bool { return within(dir, path) }
+	holds := func(dir string) bool { return paths.Within(dir, path) }
 	return !pl.wanted(path) && !p.leave(rel) && !withinInner(path, p.path(""), pl.untouched) &&
 		!slices.ContainsFunc(pl.spared, holds) && !slices.ContainsFunc(pl.untouched, holds) &&
 		!slices.ContainsFunc(pl.placements, func(other *placement) bool { return holds(other.path("")) })
@@ -251,7 +252,7 @@ func (pl planner) guard(ctx context.Context, c *change) ([]string, error) {
 		var err error
 		if c.occupant == nil {
 			err = pl.requireEmpty(c.path(""), c.path(rel))
-		} else if e := c.occupant.index.Find(rel); e != nil && e.Mode == gitops.ModeGitlink && exists(c.path(rel)) {
+		} else if e := c.occupant.index.Find(rel); e != nil && e.Mode == gitops.ModeGitlink && paths.Exists(c.path(rel)) {
 			err = pl.guardSubmodule(ctx, c.path(rel))
 		}
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -158,7 +159,7 @@ func (g *gitDir) dropStaleLogs(ctx context.Context, logs map[string][]byte) erro
 	}
 	_, gone, err := g.Part.Repo.Scratch.Partition(ctx, gitops.Distinct(ids))
 	for rel, data := range logs {
-		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) && exists(g.path(rel)) {
+		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) && paths.Exists(g.path(rel)) {
 			err = errors.Join(err, replaceFile(g.root, g.inRoot(rel), kept, os.FileMode(g.top.Find(rel).Perm&0o777)))
 		}
 	}

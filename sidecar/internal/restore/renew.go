@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -18,9 +19,9 @@ func (c *change) lookStale(ctx context.Context) (stale []string) {
 	var added []string
 	for _, j := range c.jobs {
 		for _, e := range j.write {
-			switch rel := join(j.rel, e.Name); {
+			switch rel := paths.Join(j.rel, e.Name); {
 			case e.Mtime == nil || e.Kind != 0:
-			case !j.fresh && exists(c.path(rel)):
+			case !j.fresh && paths.Exists(c.path(rel)):
 				stale = append(stale, rel)
 			default:
 				added = append(added, rel)

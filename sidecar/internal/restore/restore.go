@@ -1,8 +1,12 @@
-// Package restore makes directories equal to a snapshot.
+// Package restore makes directories equal to a snapshot. It trusts nothing that it finds in them.
 //
-// A restore is a row of steps, each of which takes the values of those before it: inspect the target and fetch the
-// mirror, arrange the parts, plan the changes, keep what they replace, and apply them. Until it has all that it needs it
-// changes nothing. After that, one that fails or is killed leaves its intent behind, and completes when it is run again.
+// A restore has three steps, and the caller acts between them:
+//
+//	Prepare  fetches and checks the snapshot, looks at what is in the way, and plans the changes. It changes nothing.
+//	Apply    copies what the plan replaces to a safe place, and writes the files and Git's state.
+//	Finish   removes the mark by which saves know that the restore is unfinished.
+//
+// A restore that fails or is killed after Prepare leaves its plan on the disk, and completes when it is run again.
 //
 // A snapshot is untrusted: nothing in it is run, and all writes go through an [os.Root].
 package restore
@@ -14,7 +18,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -22,6 +25,7 @@ import (
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
@@ -38,30 +42,26 @@ type Options struct {
 	Image bool
 	// Surviving are roots that are left as they are.
 	Surviving []string
-	// Replaced is the directory beneath which a copy is kept of whatever is overwritten or deleted.
+	// Replaced is the directory beneath which a copy is kept of whatever is overwritten or deleted. Journal, which may be
+	// nil, tells which of those files a snapshot holds too.
 	Replaced string
-	// Saved, if not nil, reports whether a snapshot holds the file at a path as it is now, so that it is no only copy.
-	Saved func(path string) bool
-	// Only, if not nil, selects the parts to restore, and Stage is then the directory to work in. The other parts are
-	// in use: they are left as they are, and the workspace is never marked as unfinished.
-	Only  func(snapshot.Part) bool
+	Journal  *journal.Journal
+	// Warm says which warm objects to use. Its zero value uses none.
+	Warm warm.Machine
+}
+
+// Selection is some of a snapshot's parts. The other parts are in use: they are left as they are, and the workspace is
+// never marked as unfinished.
+type Selection struct {
+	// Parts are their keys.
+	Parts []string
+	// Stage is the directory to work in.
 	Stage string
 	// OpenRoot, if not nil, opens the roots for writing.
 	OpenRoot func(dir string) (*os.Root, error)
-	// Warm says which warm objects to use. Its zero value uses none.
-	Warm warm.Machine
-	// Begin, if not nil, is called when all is fetched and checked, before the first change.
-	Begin func(context.Context, []Gap) error
-	// Instead, if not nil, hears of a failure, and may name another snapshot. What was fetched is not fetched again.
-	Instead func(context.Context, error) (mirror.Source, bool)
-	// Done, if not nil, is called after the last change, while the restore still counts as unfinished.
-	Done func(Result) error
-
-	// doomed is as in [mirror.Order].
-	doomed func(path string) bool
 }
 
-// Result is what a restore found.
+// Result is what a restore did and found.
 type Result struct {
 	Remote mirror.RemoteMove
 	// Restored are the keys of the parts that came back. Gaps are those that could not, and the files in LFS that could not.
@@ -82,46 +82,55 @@ type Result struct {
 	Learned journal.Update
 }
 
-// Restore puts a snapshot on disk.
-func Restore(ctx context.Context, source mirror.Source, options Options) (Result, error) {
-	versions := map[string]string{}
-	var warnings []string
-	for reuse := false; ; {
-		t, err := openTarget(source.Manifest, options, reuse)
-		defer t.close() // not before the last try, which uses what the others fetched
-		var result Result
-		if err == nil {
-			t.warnings = warnings
-			result, err = restore(ctx, t, source, versions)
-		}
-		failure, ofWarm := errors.AsType[warmFailure](err)
-		reuse = !ofWarm
-		if ofWarm {
-			options.Warm, warnings, versions = failure.rest, append(warnings, failure.warning), map[string]string{}
-			continue
-		}
-		if err == nil || options.Instead == nil {
-			return result, err
-		}
-		var retry bool
-		source, retry = options.Instead(ctx, err)
-		if !retry {
-			return Result{}, err
-		}
-	}
+// Restorer carries out one restore, and must be closed. After a failure Prepare may be called again, even for another
+// snapshot, and does not fetch again what it has.
+type Restorer struct {
+	options   Options
+	selection *Selection
+	// doomed is as in [mirror.Order].
+	doomed func(path string) bool
+	// versions is nil when there is nothing to reuse.
+	versions map[string]string
+	warnings []string
+	// attempts are all closed at the end, since a later one uses what the earlier ones fetched.
+	attempts []*attempt
 }
 
-func restore(ctx context.Context, t *target, source mirror.Source, versions map[string]string) (_ Result, err error) {
-	var found survey
-	var m *mirror.Mirror
-	var l *layout
-	flushed, w := flushMeanwhile(t.stage.Name()), startWarm(ctx, t, source)
-	defer func() {
-		w.Stop()
-		_ = flushed() // a restore that succeeds has heard this already
-		err = blameWarm(ctx, t, w, l, err)
-	}()
+// attempt is what one call of Prepare has made.
+type attempt struct {
+	*target
+	mirror  *mirror.Mirror
+	layout  *layout
+	plan    *plan
+	warm    *warm.Wake
+	flushed func() error
+}
+
+// Whole returns a restorer of all that has a place on this machine.
+func Whole(o Options) *Restorer { return &Restorer{options: o} }
+
+// Parts returns a restorer of some parts.
+func Parts(o Options, s Selection) *Restorer { return &Restorer{options: o, selection: &s} }
+
+func (r *Restorer) current() *attempt { return r.attempts[len(r.attempts)-1] }
+
+// Prepare returns the parts and the files that cannot be restored.
+func (r *Restorer) Prepare(ctx context.Context, source mirror.Source) (gaps []Gap, err error) {
+	if len(r.attempts) > 0 {
+		r.current().stop()
+	}
+	reuse := r.versions != nil
+	if !reuse {
+		r.versions = map[string]string{}
+	}
+	t, err := openTarget(source.Manifest, r.options, r.selection, reuse)
+	a := &attempt{target: t}
+	if r.attempts = append(r.attempts, a); err != nil {
+		return nil, err
+	}
+	a.flushed, a.warm = flushMeanwhile(t.stage.Name()), startWarm(ctx, t, source)
 	// Work in the target is the better reason to give: it is the one that no later try can mend.
+	var found survey
 	var fetchErr error
 	var group errgroup.Group
 	fetching, giveUp := context.WithCancel(ctx)
@@ -132,65 +141,95 @@ func restore(ctx context.Context, t *target, source mirror.Source, versions map[
 		}
 		return err
 	})
-	if m, fetchErr = fetch(fetching, t, source, versions, w); fetchErr == nil {
-		l, fetchErr = arrange(fetching, t, m)
+	if a.mirror, fetchErr = r.fetch(fetching, a, source); fetchErr == nil {
+		a.layout, fetchErr = arrange(fetching, t, a.mirror)
 	}
 	if err := group.Wait(); err != nil {
-		return Result{}, err
+		return nil, err
 	}
 	if fetchErr != nil {
-		return Result{}, cmp.Or(t.guardImage(found), fetchErr)
+		return nil, cmp.Or(t.guardImage(found), fetchErr)
 	}
-	w.Expect(func(rel string) ([]byte, error) { return l.read(ctx, rel) })
-	planned, err := makePlan(ctx, t, l, found)
+	a.warm.Expect(func(rel string) ([]byte, error) { return a.layout.read(ctx, rel) })
+	a.plan, err = makePlan(ctx, t, a.layout, found)
+	return a.layout.gaps, err
+}
+
+// Apply returns once the changes are on the disk.
+func (r *Restorer) Apply(ctx context.Context) (Result, error) {
+	a := r.current()
+	t, l := a.target, a.layout
+	kept, err := keepReplaced(ctx, t, a.plan)
 	if err != nil {
 		return Result{}, err
 	}
-	if t.Begin != nil {
-		if err := t.Begin(ctx, l.gaps); err != nil {
-			return Result{}, err
-		}
+	if err := t.record(a.plan.intent); err != nil {
+		return Result{}, err
 	}
-	kept, err := keepReplaced(ctx, t, planned)
+	result, err := apply(ctx, t, l, a.plan)
 	if err != nil {
 		return Result{}, err
 	}
-	if err := t.record(planned.intent); err != nil {
-		return Result{}, err
-	}
-	result, err := apply(ctx, t, l, planned)
-	if err != nil {
-		return Result{}, err
-	}
-	caches, cold := w.Install(ctx, l.sources())
-	result.Caches, result.Warnings = caches, slices.Concat(t.warnings, planned.warnings, kept, result.Warnings, cold)
+	caches, cold := a.warm.Install(ctx, l.sources())
+	result.Caches, result.Warnings = caches, slices.Concat(r.warnings, a.plan.warnings, kept, result.Warnings, cold)
 	result.Gaps, result.Incomplete = l.gaps, l.incomplete(ctx, t)
 	result.Holds = func(path string) bool {
-		return l.holds(path) || exists(path) && slices.ContainsFunc(t.Surviving, func(root string) bool { return within(path, root) })
+		return l.holds(path) || paths.Exists(path) && paths.WithinAny(path, t.Surviving...)
 	}
-	result.Remote, result.Learned.Sent = m.RemoteMove(ctx), m.Sent()
+	result.Remote, result.Learned.Sent = a.mirror.RemoteMove(ctx), a.mirror.Sent()
 	for _, p := range l.placements {
 		result.Restored = append(result.Restored, p.Part.Key)
 	}
-	if err := flushed(); err != nil {
+	return result, cmp.Or(a.flushed(), t.sync())
+}
+
+// Finish follows Apply.
+func (r *Restorer) Finish() error { return r.current().finish() }
+
+// Close removes what was downloaded. Unless Apply was called, the directories are then as they were.
+func (r *Restorer) Close() {
+	for _, a := range slices.Backward(r.attempts) {
+		a.stop()
+		a.close()
+	}
+	r.attempts = nil
+}
+
+// Run is the three steps with nothing between them. It closes the restorer.
+func (r *Restorer) Run(ctx context.Context, source mirror.Source) (result Result, err error) {
+	defer r.Close()
+	if _, err = r.Prepare(ctx, source); err == nil {
+		result, err = r.Apply(ctx)
+	}
+	if err != nil {
 		return Result{}, err
 	}
-	return result, t.finish(result)
+	return result, r.Finish()
+}
+
+func (a *attempt) stop() {
+	if a.warm != nil {
+		a.warm.Stop()
+		_ = a.flushed() // an attempt that succeeded has heard this already
+	}
 }
 
 // fetch gets the repositories that have a part to restore.
-func fetch(ctx context.Context, t *target, source mirror.Source, versions map[string]string, w *warm.Wake) (*mirror.Mirror, error) {
+func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Source) (*mirror.Mirror, error) {
+	t := a.target
 	if snapshot.StoredBytes(source.Payloads) > t.diskSize() {
 		return nil, t.tooLarge()
 	}
-	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: t.doomed, Versions: versions}
-	order.Seed = func(ctx context.Context, r *mirror.Repository) { w.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites) }
+	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions}
+	order.Seed = func(ctx context.Context, r *mirror.Repository) {
+		a.warm.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites)
+	}
 	for i := range source.Repositories {
 		r := &source.Repositories[i]
 		anchor := mirror.Anchor(r).At
 		switch {
 		case !slices.ContainsFunc(r.Parts, t.takes):
-		case t.Only != nil || slices.Contains(t.Surviving, t.Of(source.Roots[anchor.Root])):
+		case t.selection != nil || slices.Contains(t.Surviving, t.Of(source.Roots[anchor.Root])):
 			order.Dirs[r.Key] = t.stage.Name()
 		case t.roots[anchor.Root] != nil:
 			order.Dirs[r.Key] = stageIn(t.roots[anchor.Root])
@@ -210,34 +249,16 @@ func Rehearse(ctx context.Context, source mirror.Source, dir string, live mirror
 			_ = errors.Join((&writer{}).clear(root, filepath.Base(dir)), root.Close())
 		}
 	}()
-	result, err := Restore(ctx, source, Options{
-		Places: mirror.Places{
-			Workspace: filepath.Join(dir, "work", filepath.Base(string(source.Roots[0].Path))), Home: filepath.Join(dir, "home"),
-			ExtraRoots: live.ExtraRoots, ExtraBeneath: filepath.Join(dir, "extra"),
-		},
-		doomed: func(path string) bool {
-			return slices.ContainsFunc(source.Roots, func(root snapshot.Root) bool { return within(path, live.Of(root)) || within(path, string(root.Path)) })
-		},
-	})
+	r := Whole(Options{Places: mirror.Places{
+		Workspace: filepath.Join(dir, "work", filepath.Base(string(source.Roots[0].Path))), Home: filepath.Join(dir, "home"),
+		ExtraRoots: live.ExtraRoots, ExtraBeneath: filepath.Join(dir, "extra"),
+	}})
+	r.doomed = func(path string) bool {
+		return slices.ContainsFunc(source.Roots, func(root snapshot.Root) bool { return paths.WithinAny(path, live.Of(root), string(root.Path)) })
+	}
+	result, err := r.Run(ctx, source)
 	if err == nil && len(result.Gaps) > 0 {
 		return api.Errorf(api.CodeHistoryUnavailable, "%q would not come back: %s", result.Gaps[0].Path, result.Gaps[0].Why)
 	}
 	return err
-}
-
-// within reports whether a path is dir, or lies beneath it. Nothing is within the empty path.
-func within(path, dir string) bool {
-	return dir != "" && strings.HasPrefix(path, dir) && (len(path) == len(dir) || path[len(dir)] == '/')
-}
-
-func join(dir, name string) string {
-	if dir == "" || name == "" {
-		return dir + name
-	}
-	return dir + "/" + name
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }

@@ -1,7 +1,6 @@
 package restore
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/mirror/mirrortest"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -63,7 +63,7 @@ func TestWhatARestoreMakesOfItsTarget(t *testing.T) {
 			w.Sh(c.target)
 			options.Force, options.Image = c.force, c.image
 			before := files(w, "work")
-			_, err := Restore(t.Context(), w.Store(), options)
+			_, err := Whole(options).Run(t.Context(), w.Store())
 			if c.want == "" {
 				if after := files(w, "work"); api.CodeOf(err) != api.CodeTargetHasWork || after != before {
 					t.Errorf("%v, and %q became %q", err, before, after)
@@ -83,10 +83,12 @@ func TestAGapIsFilledWithoutTouchingTheRest(t *testing.T) {
 	w, options := newWorld(t)
 	source := w.Store()
 	w.Sh(`mv lib.git away`)
-	var announced []Gap
-	options.Begin = func(_ context.Context, gaps []Gap) error { announced = gaps; return nil }
-	result, err := Restore(t.Context(), source, options)
+	r := Whole(options)
+	announced, err := r.Prepare(t.Context(), source)
 	w.Must(err)
+	result, err := r.Apply(t.Context())
+	w.Must(errors.Join(err, r.Finish()))
+	r.Close()
 	if len(result.Gaps) != 1 || result.Gaps[0].Path != "lib" || len(result.Gaps[0].Parts) != 2 || !cmp.Equal(announced, result.Gaps) {
 		t.Fatalf("%+v, announced as %+v", result.Gaps, announced)
 	}
@@ -96,47 +98,43 @@ func TestAGapIsFilledWithoutTouchingTheRest(t *testing.T) {
 
 	w.Sh(`mv away lib.git; rm -rf top.git; echo later >work/new`)
 	gap := result.Gaps[0]
-	options.Only, options.Stage = gap.Has, w.Path("stage")
-	result, err = Restore(t.Context(), source, options)
+	result, err = Parts(options, Selection{Parts: gap.Parts, Stage: w.Path("stage")}).Run(t.Context(), source)
 	w.Must(err)
-	if got := files(w, "work"); got != strings.Replace(restored, "new:new", "new:later", 1) || !slices.Equal(sorted(result.Restored), sorted(gap.Parts)) || exists(options.Stage) {
+	if got := files(w, "work"); got != strings.Replace(restored, "new:new", "new:later", 1) || !slices.Equal(sorted(result.Restored), sorted(gap.Parts)) || paths.Exists(w.Path("stage")) {
 		t.Errorf("the files are %q, after %+v", got, result)
 	}
 }
 
-func TestNothingChangesUnlessBeginAgrees(t *testing.T) {
+func TestNothingChangesBeforeApply(t *testing.T) {
 	w, options := newWorld(t)
-	refusal := errors.New("no")
-	options.Begin = func(context.Context, []Gap) error { return refusal }
-	if _, err := Restore(t.Context(), w.Store(), options); !errors.Is(err, refusal) || exists(options.Workspace) {
-		t.Error(err)
+	r := Whole(options)
+	_, err := r.Prepare(t.Context(), w.Store())
+	if r.Close(); err != nil || paths.Exists(options.Workspace) {
+		t.Error("the workspace was left behind, or", err)
 	}
 }
 
 func TestASecondTryFetchesNothingAgain(t *testing.T) {
 	w, options := newWorld(t)
-	source, tries := w.Store(), 0
-	options.Begin = func(context.Context, []Gap) error {
-		if tries++; tries > 1 {
-			return nil
-		}
-		w.Sh(`rm -rf top.git lib.git "$1"`, w.PayloadFile())
-		return errors.New("overtaken")
-	}
-	options.Instead = func(context.Context, error) (mirror.Source, bool) { return source, tries == 1 }
-	if _, err := Restore(t.Context(), source, options); err != nil || files(w, "work") != restored {
+	source, r := w.Store(), Whole(options)
+	_, err := r.Prepare(t.Context(), source)
+	w.Must(err)
+	w.Sh(`rm -rf top.git lib.git "$1"`, w.PayloadFile())
+	if _, err := r.Run(t.Context(), source); err != nil || files(w, "work") != restored {
 		t.Errorf("%v, with the files %q", err, files(w, "work"))
 	}
 }
 
 func TestARestoreThatFailedLateCompletesWhenRunAgain(t *testing.T) {
 	w, options := newWorld(t)
-	options.Done = func(Result) error { return errors.New("cut off") }
-	if _, err := Restore(t.Context(), w.Store(), options); err == nil || !exists(w.Path("work/"+snapshot.Unfinished)) {
+	r := Whole(options)
+	_, err := r.Prepare(t.Context(), w.Store())
+	w.Must(err)
+	_, err = r.Apply(t.Context())
+	if r.Close(); err != nil || !paths.Exists(w.Path("work/"+snapshot.Unfinished)) {
 		t.Fatal("it does not count as unfinished:", err)
 	}
-	options.Done = nil
-	if _, err := Restore(t.Context(), w.Source(), options); err != nil || files(w, "work") != restored {
+	if _, err := Whole(options).Run(t.Context(), w.Source()); err != nil || files(w, "work") != restored {
 		t.Errorf("%v, with the files %q", err, files(w, "work"))
 	}
 }
@@ -145,8 +143,8 @@ func TestOnlyALinkedWorktreeGoesBesideTheWorkspace(t *testing.T) {
 	w, options := newWorld(t)
 	w.Manifest.Roots = append(w.Manifest.Roots, snapshot.Root{Kind: snapshot.Extra, Path: "/old/planted", Beside: true})
 	w.Add(mirrortest.Repo{Name: "other", At: snapshot.Location{Root: 1}})
-	result, err := Restore(t.Context(), w.Store(), options)
-	if w.Must(err); len(result.Gaps) != 1 || result.Gaps[0].Path != "/old/planted" || exists(w.Path("planted")) {
+	result, err := Whole(options).Run(t.Context(), w.Store())
+	if w.Must(err); len(result.Gaps) != 1 || result.Gaps[0].Path != "/old/planted" || paths.Exists(w.Path("planted")) {
 		t.Errorf("%+v", result.Gaps)
 	}
 }
@@ -156,7 +154,7 @@ func TestARehearsalFailsOnAnyGapAndLeavesNothing(t *testing.T) {
 	source := w.Store()
 	w.Must(Rehearse(t.Context(), source, w.Path("rehearsal"), options.Places))
 	w.Sh(`git clone -q top.git work; git clone -q lib.git work/lib; rm -rf lib.git`)
-	if err := Rehearse(t.Context(), source, w.Path("rehearsal"), options.Places); api.CodeOf(err) != api.CodeHistoryUnavailable || exists(w.Path("rehearsal")) {
+	if err := Rehearse(t.Context(), source, w.Path("rehearsal"), options.Places); api.CodeOf(err) != api.CodeHistoryUnavailable || paths.Exists(w.Path("rehearsal")) {
 		t.Error(err)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -71,13 +72,15 @@ func Begun(stage string) []string {
 // resumes reports whether a restore that did not finish has been at work in a part's place, so that what stands there
 // is no one's work.
 func (t *target) resumes(p snapshot.Part) bool {
-	return t.earlier != nil && (t.Only == nil || slices.Contains(t.earlier.Parts, p.Key))
+	return t.earlier != nil && (t.selection == nil || slices.Contains(t.earlier.Parts, p.Key))
 }
 
 // target is the directories that a snapshot goes to, opened.
 type target struct {
 	Options
-	manifest *snapshot.Manifest
+	// selection is nil when the whole snapshot is restored.
+	selection *Selection
+	manifest  *snapshot.Manifest
 	// roots has nil for each root that is not restored. Created are the directories made to hold them.
 	roots   []*openRoot
 	created []string
@@ -87,8 +90,6 @@ type target struct {
 	spared []string
 	// earlier is the intent of a restore that did not finish, or nil.
 	earlier *intent
-	// warnings say why earlier tries were given up.
-	warnings []string
 	// refused says, by root, why a worktree cannot have its place beside the workspace.
 	refused map[int]error
 }
@@ -98,8 +99,8 @@ type target struct {
 func stageIn(root *openRoot) string { return filepath.Join(root.Name(), snapshot.Unfinished) }
 
 // openTarget returns a target that must be closed, even with an error. Unless reuse is set, it empties the stages.
-func openTarget(m *snapshot.Manifest, options Options, reuse bool) (*target, error) {
-	t := &target{Options: options, manifest: m, roots: make([]*openRoot, len(m.Roots)), spared: slices.Clone(options.Private), refused: map[int]error{}}
+func openTarget(m *snapshot.Manifest, options Options, selection *Selection, reuse bool) (*target, error) {
+	t := &target{Options: options, selection: selection, manifest: m, roots: make([]*openRoot, len(m.Roots)), spared: slices.Clone(options.Private), refused: map[int]error{}}
 	for i, root := range m.Roots {
 		if t.Adjoins(root) {
 			continue
@@ -126,9 +127,20 @@ func openTarget(m *snapshot.Manifest, options Options, reuse bool) (*target, err
 
 // needs reports whether a root has a part that is wanted.
 func (t *target) needs(root int) bool {
-	return t.Only == nil || slices.ContainsFunc(t.manifest.Repositories, func(r snapshot.Repository) bool {
-		return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return p.At.Root == root && t.Only(p) })
-	})
+	return t.selection == nil || slices.ContainsFunc(t.manifest.PartsIn(root), t.selects)
+}
+
+// selects reports whether the part with a key is wanted.
+func (t *target) selects(key string) bool {
+	return t.selection == nil || slices.Contains(t.selection.Parts, key)
+}
+
+// open opens a root for writing.
+func (t *target) open(path string) (*openRoot, error) {
+	if t.selection == nil {
+		return open(path, nil)
+	}
+	return open(path, t.selection.OpenRoot)
 }
 
 // openRoot makes and opens a root, if it has a place here and is needed.
@@ -144,15 +156,15 @@ func (t *target) openRoot(i int) error {
 	if !t.needs(i) || slices.Contains(t.Surviving, path) {
 		return nil
 	}
-	for dir := path; !exists(dir); dir = filepath.Dir(dir) {
+	for dir := path; !paths.Exists(dir); dir = filepath.Dir(dir) {
 		t.created = append(t.created, dir)
 	}
 	err := os.MkdirAll(path, 0o755)
 	var root *openRoot
 	if err == nil {
-		root, err = open(path, t.OpenRoot)
+		root, err = t.open(path)
 	}
-	if w := (writer{}); err == nil && t.Only == nil {
+	if w := (writer{}); err == nil && t.selection == nil {
 		if err = errors.Join(w.makeDir(root, "."), w.makeDir(root, snapshot.Unfinished), root.Chmod(snapshot.Unfinished, 0o700)); err != nil {
 			err = errors.Join(err, root.Close())
 		}
@@ -165,13 +177,13 @@ func (t *target) openRoot(i int) error {
 }
 
 func (t *target) openStage() (err error) {
-	if t.Only == nil {
+	if t.selection == nil {
 		t.stage = &openRoot{path: stageIn(t.roots[0])}
 		if t.stage.Root, err = t.roots[0].OpenRoot(snapshot.Unfinished); err != nil {
 			t.stage = nil
 		}
-	} else if err = os.MkdirAll(t.Stage, 0o700); err == nil {
-		t.stage, err = open(t.Stage, nil)
+	} else if err = os.MkdirAll(t.selection.Stage, 0o700); err == nil {
+		t.stage, err = open(t.selection.Stage, nil)
 	}
 	if err != nil {
 		return err
@@ -186,7 +198,7 @@ func (t *target) openStage() (err error) {
 
 // stagedRoots returns the roots that hold a stage.
 func (t *target) stagedRoots() []*openRoot {
-	return slices.DeleteFunc(slices.Clone(t.roots), func(root *openRoot) bool { return root == nil || t.Only != nil })
+	return slices.DeleteFunc(slices.Clone(t.roots), func(root *openRoot) bool { return root == nil || t.selection != nil })
 }
 
 // emptyStages leaves only the intent.
@@ -223,7 +235,7 @@ func (t *target) tooLarge() error {
 
 // takes reports whether a part is to be restored.
 func (t *target) takes(p snapshot.Part) bool {
-	return t.roots[p.At.Root] != nil && (t.Only == nil || t.Only(p))
+	return t.roots[p.At.Root] != nil && t.selects(p.Key)
 }
 
 // dir returns where a part goes, or "".
@@ -239,7 +251,7 @@ func (t *target) foreign(path, dir string) bool { return withinInner(path, dir, 
 
 // withinInner reports whether a path is within one of the directories that are longer than dir.
 func withinInner(path, dir string, dirs []string) bool {
-	return slices.ContainsFunc(dirs, func(inner string) bool { return len(inner) > len(dir) && within(path, inner) })
+	return slices.ContainsFunc(dirs, func(inner string) bool { return len(inner) > len(dir) && paths.Within(path, inner) })
 }
 
 // record is the point after which a restore can only go on.
@@ -253,31 +265,28 @@ func (t *target) record(next intent) error {
 	return err
 }
 
-// finish makes the restore durable, and only then says that it is done.
-func (t *target) finish(result Result) error {
+// sync makes the changes durable.
+func (t *target) sync() error {
 	err := t.emptyStages()
 	for i, root := range t.roots {
-		if root != nil && i > 0 && t.Only == nil { // the workspace's stage marks the restore as unfinished
+		if root != nil && i > 0 && t.selection == nil { // the workspace's stage marks the restore as unfinished
 			err = errors.Join(err, removeStage(root))
 		}
 		if root != nil {
 			err = errors.Join(err, syncFileSystem(root.Name()))
 		}
 	}
-	if err != nil {
-		return err
-	}
-	if t.Done != nil {
-		fault.Point("restore.synced")
-		if err := t.Done(result); err != nil {
-			return err
-		}
-	}
+	fault.Point("restore.synced")
+	return err
+}
+
+// finish says that the restore is done.
+func (t *target) finish() error {
 	fault.Point("restore.done")
-	if t.Only != nil {
-		return os.RemoveAll(t.Stage)
+	if t.selection != nil {
+		return os.RemoveAll(t.selection.Stage)
 	}
-	err = removeStage(t.roots[0])
+	err := removeStage(t.roots[0])
 	fault.Point("restore.over")
 	return err
 }
@@ -297,8 +306,8 @@ func removeStage(root *openRoot) error {
 // close removes the stages. Unless the restore has begun, that leaves the target as it was.
 func (t *target) close() {
 	_ = t.emptyStages()
-	unfinished := exists(filepath.Join(t.Workspace, snapshot.Unfinished, intentFile))
-	over := t.stage != nil && !exists(t.stage.Name())
+	unfinished := paths.Exists(filepath.Join(t.Workspace, snapshot.Unfinished, intentFile))
+	over := t.stage != nil && !paths.Exists(t.stage.Name())
 	for i, root := range t.stagedRoots() {
 		if !over && (i > 0 || !unfinished) {
 			_ = removeStage(root) // if it stays, saves say so
@@ -309,8 +318,8 @@ func (t *target) close() {
 			_ = root.Close()
 		}
 	}
-	if t.Only != nil {
-		_ = os.Remove(t.Stage) // it stays while it holds an intent
+	if t.selection != nil {
+		_ = os.Remove(t.selection.Stage) // it stays while it holds an intent
 	}
 	slices.SortFunc(t.created, func(a, b string) int { return len(b) - len(a) })
 	for _, dir := range t.created {

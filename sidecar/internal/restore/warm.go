@@ -13,6 +13,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
@@ -61,21 +62,21 @@ func (l *layout) sources() warm.Sources {
 }
 
 // beneath returns what the snapshot has beneath a directory of the workspace: files, and directories that are all its own.
-func (l *layout) beneath(dir string) (paths []string) {
+func (l *layout) beneath(dir string) (found []string) {
 	for _, p := range l.inWorkspace() {
 		inner, inside := p.relative(filepath.Join(p.root.Name(), dir))
 		switch e := p.top.Find(inner); {
-		case within(p.at, dir):
-			paths = append(paths, p.at)
+		case paths.Within(p.at, dir):
+			found = append(found, p.at)
 		case inside && e != nil:
 			e.Walk(dir, func(rel string, e *mirror.Entry) {
 				if len(e.Children) == 0 {
-					paths = append(paths, rel)
+					found = append(found, rel)
 				}
 			})
 		}
 	}
-	return paths
+	return found
 }
 
 // noteTime keeps the oldest times of the placement's files.
@@ -85,37 +86,28 @@ func (p *placement) noteTime(e *mirror.Entry, mtime int64) {
 	p.times.Add(time.Unix(0, mtime), e.Mtime != nil)
 }
 
-// warmFailure is a failure that a warm object may have caused.
-type warmFailure struct {
-	error
-	// rest is what the next try may still use, and warning says what it may not.
-	rest    warm.Machine
-	warning string
-}
-
-func (f warmFailure) Unwrap() error { return f.error }
-
-// blameWarm returns a [warmFailure] if a try without some warm object might not fail, and else err. The layout may be nil.
-func blameWarm(ctx context.Context, t *target, w *warm.Wake, l *layout, err error) error {
-	if err == nil || ctx.Err() != nil {
-		return err
+// DropWarm reports whether a warm object may have caused a failure of Prepare or Apply. If so, the next try does without it.
+func (r *Restorer) DropWarm(ctx context.Context, failure error) bool {
+	a, used := r.current(), &r.options.Warm
+	if a.stop(); ctx.Err() != nil || a.warm == nil {
+		return false
 	}
 	lacking := []api.Code{
 		api.CodeObjectsMissing, api.CodeRestoreMismatch, api.CodeHistoryUnavailable, api.CodeUnsafeSnapshot, api.CodeRecordIncomplete,
 	}
-	packs := w.Packs()
-	switch {
-	case errors.Is(err, syscall.ENOSPC) && (t.Warm.Caches || t.Warm.Shared != nil):
-		return warmFailure{err, warm.Machine{}, "the disk was too full for the caches and for warm.store"}
-	case len(packs) > 0 && (gitops.Refused(err) || errors.Is(err, gitops.ErrMissing) || slices.Contains(lacking, api.CodeOf(err))):
-		if l != nil {
-			l.uninstall(packs)
+	switch packs := a.warm.Packs(); {
+	case errors.Is(failure, syscall.ENOSPC) && (used.Caches || used.Shared != nil):
+		*used, r.warnings = warm.Machine{}, append(r.warnings, "the disk was too full for the caches and for warm.store")
+	case len(packs) > 0 && (gitops.Refused(failure) || errors.Is(failure, gitops.ErrMissing) || slices.Contains(lacking, api.CodeOf(failure))):
+		if a.layout != nil {
+			a.layout.uninstall(packs)
 		}
-		rest := t.Warm
-		rest.NoHistory = true
-		return warmFailure{err, rest, "the history in warm.store was not used: " + err.Error()}
+		used.NoHistory, r.warnings = true, append(r.warnings, "the history in warm.store was not used: "+failure.Error())
+	default:
+		return false
 	}
-	return err
+	r.versions = nil
+	return true
 }
 
 // uninstall takes the files of packs out of the Git directories that were given links to them.

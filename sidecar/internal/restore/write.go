@@ -20,6 +20,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -150,12 +151,12 @@ func (w *writer) writeJob(objects *gitops.Reader, p *change, j *job) error {
 	j.written = make([]gitops.Seen, len(j.write))
 	for i, e := range j.write {
 		if !j.fresh {
-			if err := w.clear(p.root, p.inRoot(join(j.rel, e.Name))); err != nil {
+			if err := w.clear(p.root, p.inRoot(paths.Join(j.rel, e.Name))); err != nil {
 				return err
 			}
 		}
-		if err := w.writeEntry(objects, p, dir, join(j.rel, e.Name), e, &j.written[i]); err != nil {
-			return fmt.Errorf("write %q: %w", p.path(join(j.rel, e.Name)), err)
+		if err := w.writeEntry(objects, p, dir, paths.Join(j.rel, e.Name), e, &j.written[i]); err != nil {
+			return fmt.Errorf("write %q: %w", p.path(paths.Join(j.rel, e.Name)), err)
 		}
 		fault.Point("restore.file")
 		w.advance(1)
@@ -250,7 +251,7 @@ func (p *change) checkJob(j *job) error {
 	defer unix.Close(dir)
 	for i, e := range j.write {
 		var st unix.Stat_t
-		rel, was := join(j.rel, e.Name), j.written[i]
+		rel, was := paths.Join(j.rel, e.Name), j.written[i]
 		if err := unix.Fstatat(dir, e.Name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return mirror.Mismatch("%q was written, and is gone: %w", p.path(rel), err)
 		}

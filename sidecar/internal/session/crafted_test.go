@@ -13,6 +13,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // forger writes a snapshot by hand, with right digests and wrong contents.
@@ -198,7 +199,7 @@ func TestCraftedSnapshotsWriteNothingOutsideTheRoots(t *testing.T) {
 			dir := t.TempDir()
 			sh(t, dir, `mkdir outside; printf '%040d\n' 1 >outside/kept`)
 			forge(t, dir, c.craft)
-			err := open(t, optionsIn(t, dir)).Restore(t.Context(), RestoreOptions{})
+			err := open(t, optionsIn(t, dir)).Restore(t.Context(), wake.Request{}, func(wake.Result) {})
 			if api.CodeOf(err) != c.want {
 				t.Errorf("the restore ended with %q (%v), want %q", api.CodeOf(err), err, c.want)
 			}

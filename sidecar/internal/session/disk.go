@@ -5,48 +5,57 @@ import (
 	"os"
 	"sync"
 
-	"github.com/tuck/tuck/sidecar/api"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/scan/kept"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// Source reports the workspace's changes in place of fsnotify.
-type Source = track.Source
+// Disk is the side of a session that faces the roots: the tracker that knows what has changed there, and the capturer that
+// reads it. None of its methods waits for the store.
+type Disk struct {
+	Kept *kept.Paths
 
-// disk is a session's side that faces the roots: what has changed there, and the capturer that reads it.
-type disk struct {
 	workspace    string
 	dir          *stateDir
 	tracker      *track.Tracker
-	kept         *keptPaths
-	settling     sync.WaitGroup
 	stopSettling func()
 
-	// diskLock guards the capturer.
-	diskLock lock
-	capturer *capture.Capturer
+	// capturing guards the capturer.
+	capturing *semaphore.Weighted
+	capturer  *capture.Capturer
 }
 
-func newDisk(o Options, dir *stateDir, tracker *track.Tracker, kept *keptPaths) *disk {
-	return &disk{kept: kept, workspace: o.Workspace, dir: dir, tracker: tracker, stopSettling: func() {}, diskLock: make(lock, 1), capturer: capture.New(capture.Options{
-		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Locate: kept.locate, Watcher: tracker},
+func newDisk(o Options, dir *stateDir) (*Disk, error) {
+	d := &Disk{workspace: o.Workspace, dir: dir, stopSettling: func() {}, capturing: semaphore.NewWeighted(1)}
+	var err error
+	d.Kept, err = kept.Load(kept.Options{Places: o.places(), LocalStore: o.LocalStore, Rules: o.Rules, State: dir.state, Key: publish.StateKey(o.StoreName, o.Name, "/kept")})
+	if err != nil {
+		return nil, err
+	}
+	d.tracker = track.New(track.Options{Workspace: o.Workspace, Private: o.Private, CookieDir: dir.path(cookieDir), Journal: dir.journal})
+	d.capturer = capture.New(capture.Options{
+		Settings: layout.Settings{Roots: o.roots(), Home: o.Home, Private: o.Private, Locate: d.Kept.Locate, Watcher: d.tracker},
 		Limits:   o.Limits, Budget: o.Budget, RemoteStore: store.IsS3(o.StoreName),
 		Keys: o.Identities, SelfContained: o.SelfContained,
-		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: tracker.ExpectSave, Hidden: tracker.Hidden,
-	})}
+		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: d.tracker.ExpectSave, Hidden: d.tracker.Hidden,
+	})
+	return d, nil
 }
 
-// Watch starts to follow changes, until Close, and returns after the first sweep. With a nil source it uses fsnotify
+// Watch follows changes until the session is closed, and returns after the first sweep. With a nil source it uses fsnotify
 // for all the roots. Without Watch, every save sweeps.
-func (d *disk) Watch(ctx context.Context, source Source) error {
+func (d *Disk) Watch(ctx context.Context, source track.Source) error {
 	if err := d.tracker.Start(source); err != nil {
 		return explain(err)
 	}
 	defer packHeap()()
 	catchUp := func(ctx context.Context) error {
-		return d.atDisk(ctx, func() error { return d.tracker.CatchUp(ctx, d.capturer) })
+		return d.with(ctx, func() error { return d.tracker.CatchUp(ctx, d.capturer) })
 	}
 	if err := catchUp(ctx); err != nil {
 		return explain(err)
@@ -56,28 +65,38 @@ func (d *disk) Watch(ctx context.Context, source Source) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, d.stopSettling = context.WithCancel(context.WithoutCancel(ctx))
-	d.settling.Go(func() {
-		d.tracker.Settle(ctx, func() { _ = catchUp(ctx) }) // a failure leaves a doubt, which the next save meets
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var settling sync.WaitGroup
+	settling.Go(func() {
+		d.tracker.Settle(ctx, func() { _ = catchUp(ctx) }) // after a failure, the next save sweeps
 	})
+	d.stopSettling = func() { stop(); settling.Wait() }
 	return nil
 }
 
-// atDisk does work with the capturer. It never waits for the store.
-func (d *disk) atDisk(ctx context.Context, work func() error) error {
-	release, err := d.dir.acquire(ctx, d.diskLock)
+// lock takes the disk's lock, and returns the function that gives it up.
+func (d *Disk) lock(ctx context.Context) (unlock func(), err error) {
+	if d.capturing.Acquire(ctx, 1) != nil {
+		return nil, context.Cause(ctx)
+	}
+	return d.dir.use(func() { d.capturing.Release(1) })
+}
+
+// with does work under the disk's lock.
+func (d *Disk) with(ctx context.Context, work func() error) error {
+	unlock, err := d.lock(ctx)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	defer d.tracker.NoteRoots(d.capturer)
 	return work()
 }
 
 // askDisk puts a question to the capturer, once that has seen every change made before the call.
-func askDisk[Answer any](ctx context.Context, d *disk, question func(context.Context) (Answer, error)) (answer Answer, err error) {
-	err = persist(ctx, func() error {
-		return d.atDisk(ctx, func() (err error) {
+func askDisk[Answer any](ctx context.Context, d *Disk, question func(context.Context) (Answer, error)) (answer Answer, err error) {
+	err = retry(ctx, func() error {
+		return d.with(ctx, func() (err error) {
 			if err = d.tracker.CatchUp(ctx, d.capturer); err == nil {
 				answer, err = question(ctx)
 			}
@@ -87,74 +106,67 @@ func askDisk[Answer any](ctx context.Context, d *disk, question func(context.Con
 	return answer, explain(err)
 }
 
-// Work returns the fingerprint that a save would have now. It makes no request.
-func (d *disk) Work(ctx context.Context) (string, error) { return askDisk(ctx, d, d.capturer.Work) }
+// Work returns a fingerprint of the tracked files and the Git state, as a save would have it now.
+func (d *Disk) Work(ctx context.Context) (string, error) { return askDisk(ctx, d, d.capturer.Work) }
 
-// Contents is [Session.Work] with all the files that are saved of the workspace, and of the worktrees beside it.
-func (d *disk) Contents(ctx context.Context) (string, error) {
+// Contents is [Disk.Work] with all the files that are saved of the workspace, and of the worktrees beside it.
+func (d *Disk) Contents(ctx context.Context) (string, error) {
 	return askDisk(ctx, d, d.capturer.Contents)
 }
 
-// Caches returns all the directories that are left out as caches.
-func (d *disk) Caches(ctx context.Context) ([]api.Skip, error) {
-	return askDisk(ctx, d, d.capturer.Caches)
-}
+// Changes says what is known to be unsaved. It never waits.
+func (d *Disk) Changes() track.Status { return d.tracker.Status() }
 
 // Changed receives when there is something new to save.
-func (d *disk) Changed() <-chan struct{} { return d.tracker.Changed() }
+func (d *Disk) Changed() <-chan struct{} { return d.tracker.Changed() }
 
-// Healthy returns once the watchers have reported every change made before the call.
-func (d *disk) Healthy(ctx context.Context) error { return d.tracker.Barrier(ctx) }
+// Barrier returns once the watchers have reported every change made before the call.
+func (d *Disk) Barrier(ctx context.Context) error { return d.tracker.Barrier(ctx) }
 
-// look brings the capturer up to date for a save.
-func (d *disk) look(ctx context.Context, run *saving) (err error) {
-	if run.looked && !d.tracker.Watching() {
+// scan brings the capturer up to date for a save.
+func (d *Disk) scan(ctx context.Context, kind Kind, p *rounds) (err error) {
+	if p.scanned && !d.tracker.Watching() {
 		return nil
 	}
-	if !run.Checkpoint && !run.pardoned {
+	if !kind.isCheckpoint() && p.reached < retriedBroken {
 		d.capturer.Pardon()
-		run.pardoned = true
+		p.reached = retriedBroken
 	}
-	d.kept.findConversations(!run.Checkpoint)
+	d.Kept.FindConversations(!kind.isCheckpoint())
 	writers := d.tracker.FindWriters(d.capturer)
 	defer writers()
 	if err := d.tracker.CatchUp(ctx, d.capturer); err != nil {
 		return err
 	}
-	if run.Final && !run.audited {
-		if run.missed, err = d.tracker.Audit(ctx, d.capturer); err != nil {
+	if kind.isFinal() && p.reached < audited {
+		if p.missed, err = d.audit(ctx); err != nil {
 			return err
 		}
-		if err := d.findWorkInCaches(ctx); err != nil {
-			return err
-		}
-		run.audited = true
+		p.reached = audited
 	}
-	d.kept.finder.Observe(d.capturer.CacheDirs())
+	d.Kept.ObserveCaches(d.capturer.CacheDirs())
 	return d.tracker.LookAtWriters(ctx, d.capturer, writers())
 }
 
-// findWorkInCaches has the work in the caches saved from now on.
-func (d *disk) findWorkInCaches(ctx context.Context) error {
+// audit looks for what no watcher reports: missed changes, which it counts, and work inside caches.
+func (d *Disk) audit(ctx context.Context) (missed int, err error) {
+	if missed, err = d.tracker.Audit(ctx, d.capturer); err != nil {
+		return missed, err
+	}
 	if _, err := d.capturer.Caches(ctx); err != nil { // only Git knows which of the directories are caches
-		return err
+		return missed, err
 	}
-	if err := d.kept.findInCaches(ctx, d.capturer.CacheDirs()); err != nil {
-		return err
+	if err := d.Kept.FindInCaches(ctx, d.capturer.CacheDirs()); err != nil {
+		return missed, err
 	}
-	_, err := d.capturer.Look(ctx, nil)
-	return err
+	_, err = d.capturer.Look(ctx, nil)
+	return missed, err
 }
 
-// A front is a Source beneath which this process works, and which must see its writes too.
-type front interface {
-	// OpenFront opens the workspace as everyone else sees it.
-	OpenFront() (*os.Root, error)
-}
-
-func (d *disk) openAsAgent(dir string) (*os.Root, error) {
-	if f, ok := d.tracker.Source().(front); ok && dir == d.workspace {
-		return f.OpenFront()
+// openAsAgent opens a directory as everyone else sees it. This process works beneath the overlay, which must see its writes too.
+func (d *Disk) openAsAgent(dir string) (*os.Root, error) {
+	if overlay, ok := d.tracker.Source().(interface{ OpenFront() (*os.Root, error) }); ok && dir == d.workspace {
+		return overlay.OpenFront()
 	}
 	return os.OpenRoot(dir)
 }

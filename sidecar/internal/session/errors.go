@@ -2,15 +2,12 @@ package session
 
 import (
 	"errors"
-	"path"
 	"syscall"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
-	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
-	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -32,23 +29,4 @@ func explain(err error) error {
 		return api.Errorf(api.CodeStoreUnavailable, "%w", err).WithHint("something else keeps writing to this session; try again")
 	}
 	return err
-}
-
-// fromStore reports whether it was the store that failed, and not what was asked of it.
-func fromStore(err error) bool {
-	code := api.CodeOf(err)
-	return code == api.CodeStoreUnavailable || code == api.CodeStoreStalled || code == api.CodeStoreDenied
-}
-
-// withRescue adds to the error of a snapshot whose history is gone the command that gets its files without that.
-func withRescue(err error, m *snapshot.Manifest) error {
-	if api.CodeOf(err) != api.CodeHistoryUnavailable {
-		return err
-	}
-	command := "tuck export --snapshot " + m.ID + " --output rescued"
-	for _, root := range m.Roots {
-		command += " " + exclude.ShellWord(path.Clean(string(root.Name(""))))
-	}
-	return api.Errorf(api.CodeHistoryUnavailable, "%w", err).
-		WithHint(api.ErrorOf(err).Hint + "; or get the saved files without the remote: `" + command + "`")
 }

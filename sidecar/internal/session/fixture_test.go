@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // Each directory testdata/formatN holds what a tuck wrote in that format. They are never written again: every later
@@ -39,7 +40,7 @@ func TestAStoreOfFormat1Restores(t *testing.T) {
 		_, err := Verify(t.Context(), o, snapshot.ID, true)
 		must(t, err)
 	}
-	must(t, open(t, o).Restore(t.Context(), RestoreOptions{}))
+	must(t, open(t, o).Restore(t.Context(), wake.Request{}, func(wake.Result) {}))
 	if diff := cmp.Diff(sh(t, dir, "cat described.txt"), sh(t, dir, describeWork)); diff != "" {
 		t.Errorf("it came back different:\n%s", diff)
 	}
@@ -48,11 +49,11 @@ func TestAStoreOfFormat1Restores(t *testing.T) {
 func TestAStateDirectoryOfFormat1OpensWhole(t *testing.T) {
 	dir := copyFixture(t, "testdata/format1")
 	s := open(t, optionsIn(t, dir))
-	files, err := s.journal.Files()
+	files, err := s.dir.journal.Files()
 	must(t, err)
-	sent, err := s.journal.Sent()
+	sent, err := s.dir.journal.Sent()
 	must(t, err)
-	if dirty := s.Status().DirtyPaths; dirty != 1 || len(files) == 0 || len(sent) == 0 {
+	if dirty := s.Disk.Changes().DirtyPaths; dirty != 1 || len(files) == 0 || len(sent) == 0 {
 		t.Errorf("it has %d dirty paths, %d files and %d uploads", dirty, len(files), len(sent))
 	}
 	sh(t, dir, "mkdir workspace; echo new >workspace/new")
@@ -68,7 +69,7 @@ func TestAHeadHasFormat2OnlyWhileItListsMissingParts(t *testing.T) {
 	o.Keep = 1
 	s := open(t, o)
 	var missing []api.Missing
-	must(t, s.Restore(t.Context(), RestoreOptions{Brief: func(r Restored) { missing = r.Missing }}))
+	must(t, s.Restore(t.Context(), wake.Request{}, func(r wake.Result) { missing = r.Missing }))
 	if len(missing) != 1 || missing[0].Path != "nested" {
 		t.Fatalf("missing: %+v", missing)
 	}

@@ -10,32 +10,35 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // relearn reads from the last snapshot what a lost journal knew, so that a file which is left out now keeps its last
-// version. It reports whether it has learned anything, and fails only if the store does. The caller has the store lock.
+// version. It reports whether it has learned anything, and fails only if the store does. The caller has the publisher's lock.
 func (s *Session) relearn(ctx context.Context) (learned bool, err error) {
-	if s.last.manifest == nil || !s.forgetful.Load() {
+	line, m, unjournaled := s.Publisher.Base()
+	if m == nil || !unjournaled && !s.dir.forgetful.Load() {
 		return false, nil
 	}
-	update, err := s.readVersions(ctx)
+	update, err := s.readVersions(ctx, mirror.Source{Line: line, Manifest: m})
 	if err == nil {
-		err = s.journal.Record(update)
+		err = s.dir.journal.Record(update)
 	}
-	if ctx.Err() != nil || fromStore(err) {
+	if ctx.Err() != nil || store.Failed(err) {
 		return false, err
 	}
-	s.forgetful.Store(false)
+	s.dir.forgetful.Store(false)
 	if err != nil {
-		s.notify("the journal was lost, so only older snapshots have earlier versions of what is left out: " + err.Error())
+		s.Publisher.Relearned(nil)
+		s.outcomes.notify("the journal was lost, so only older snapshots have earlier versions of what is left out: " + err.Error())
 		return false, nil
 	}
-	s.sent, s.learned, s.last.checked = update.Sent, nil, false
-	return true, s.atDisk(ctx, func() error { s.capturer.ForgetVersions(); return nil })
+	s.Publisher.Relearned(update.Sent)
+	return true, s.Disk.with(ctx, func() error { s.Disk.capturer.ForgetVersions(); return nil })
 }
 
-func (s *Session) readVersions(ctx context.Context) (update journal.Update, err error) {
-	m, err := s.shelf.Open(ctx, mirror.Source{Line: s.last.line, Manifest: s.last.manifest}, nil)
+func (s *Session) readVersions(ctx context.Context, source mirror.Source) (update journal.Update, err error) {
+	m, err := s.shelf.Open(ctx, source, nil)
 	if err != nil {
 		return update, err
 	}

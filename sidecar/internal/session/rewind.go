@@ -10,54 +10,53 @@ import (
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 )
 
-// vaultDir is in the state directory.
-const vaultDir = "rewound"
-
 // Turn returns a turn's snapshots, once those that are waiting are stored. Number 0 is the last turn.
-func (p *publisher) Turn(ctx context.Context, number int) (Turn, error) {
-	return atStore(ctx, p, func() (Turn, error) {
-		if err := p.publishThrough(ctx, nil); err != nil {
-			return Turn{}, err
+func (s *Session) Turn(ctx context.Context, number int) (mirror.Turn, error) {
+	return askStore(ctx, s, func() (turn mirror.Turn, err error) {
+		if err := s.publish(ctx, nil); err != nil {
+			return turn, err
 		}
-		c, err := p.ownCatalog(ctx)
+		c, err := s.ownCatalog(ctx)
 		if err != nil {
-			return Turn{}, err
+			return turn, err
 		}
-		if number == 0 && p.labels.lastStartLost() {
-			return Turn{}, api.Errorf(api.CodeUnknownTurn, "the start of the last turn could not be saved").
+		if number == 0 && s.Publisher.LastStartLost() {
+			return turn, api.Errorf(api.CodeUnknownTurn, "the start of the last turn could not be saved").
 				WithHint("`tuck list` shows the snapshots that were; name one with --snapshot or --turn")
 		}
-		return c.turn(number, p.labels.book.Waiting)
+		return c.Turn(number, s.Publisher.WaitingLabels())
 	})
 }
 
 // Resolve returns the ID of the snapshot that starts with a prefix.
-func (p *publisher) Resolve(ctx context.Context, prefix string) (string, error) {
-	return atStore(ctx, p, func() (id string, err error) {
-		c, err := p.ownCatalog(ctx)
+func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
+	return askStore(ctx, s, func() (id string, err error) {
+		c, err := s.ownCatalog(ctx)
 		if err == nil {
-			_, id, err = c.resolve(prefix)
+			_, id, err = c.Resolve(prefix)
 		}
 		return id, err
 	})
 }
 
 // ownCatalog puts first the line that this VM saves to, whose turns are the ones that happened here.
-func (p *publisher) ownCatalog(ctx context.Context) (*catalog, error) {
-	c, err := readCatalog(ctx, p.options, p.main)
-	if err != nil || p.claim.Writer == "" || p.claim.owns(&p.main.Head) {
+func (s *Session) ownCatalog(ctx context.Context) (*mirror.Catalog, error) {
+	main := s.Publisher.Main()
+	c, err := s.options.sessions().CatalogOf(ctx, s.options.Name, main)
+	if err != nil || s.Publisher.Writer() == "" || s.Publisher.Owns() {
 		return c, err
 	}
-	side := p.main.SideOf(p.claim.Writer)
+	side := main.SideOf(s.Publisher.Writer())
 	if err := side.Refresh(ctx); err != nil || side.Head.Newest() == "" {
 		return c, err
 	}
-	for i, line := range c.lines {
+	for i, line := range c.Lines {
 		if line.Side() && line.Head.Newest() == side.Head.Newest() {
-			c.lines[0], c.lines[i] = line, c.lines[0]
+			c.Lines[0], c.Lines[i] = line, c.Lines[0]
 		}
 	}
 	return c, nil
@@ -79,11 +78,11 @@ type RewindOptions struct {
 
 // Rewind puts the workspace back to a snapshot, in place. Nothing is captured or stored meanwhile.
 func (s *Session) Rewind(ctx context.Context, o RewindOptions) (rewind.Result, error) {
-	release, err := s.holdStill(ctx)
+	resume, err := s.pause(ctx)
 	if err != nil {
 		return rewind.Result{}, err
 	}
-	defer release()
+	defer resume()
 	result, err := s.rewind(ctx, o)
 	return result, explain(err)
 }
@@ -93,21 +92,23 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Re
 	if err != nil {
 		return result, err
 	}
-	present, err := c.source(ctx, o.Present)
+	present, err := c.Source(ctx, o.Present)
 	if err != nil {
 		return result, err
 	}
-	target, err := c.source(ctx, o.Target)
+	target, err := c.Source(ctx, o.Target)
 	if err != nil {
 		return result, err
 	}
-	if err := s.refuseOtherProject(ctx, target.Manifest, o.Force); err != nil {
-		return result, err
+	if !o.Force {
+		if err := s.waker.RefuseOtherProject(ctx, target.Manifest); err != nil {
+			return result, err
+		}
 	}
 	s.shelf.Keep(present, target)
 	result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
-		Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.path(vaultDir),
-		Spared: s.spared(target.Transcript), OpenRoot: s.openAsAgent,
+		Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.dir.path(vaultDir),
+		Spared: s.spared(target.Transcript), OpenRoot: s.Disk.openAsAgent,
 		Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
 	})
 	if err != nil && api.CodeOf(err) != api.CodeUsage {
@@ -123,7 +124,7 @@ func (s *Session) spared(earlierTranscript string) func(path string) bool {
 	if o.Home != o.Workspace {
 		fixed = append(fixed, o.Home)
 	}
-	for _, transcript := range []string{s.transcriptNow(), earlierTranscript} {
+	for _, transcript := range []string{s.Publisher.Transcript(), earlierTranscript} {
 		transcript = strings.TrimPrefix(transcript, "file://")
 		if transcript != "" {
 			if !filepath.IsAbs(transcript) {
@@ -133,7 +134,7 @@ func (s *Session) spared(earlierTranscript string) func(path string) bool {
 			fixed = append(fixed, transcript, real)
 		}
 	}
-	located := o.locateRules(nil, nil)
+	located := o.rules()
 	rules := map[string]*exclude.Rules{}
 	for _, root := range append([]string{o.Workspace}, o.ExtraRoots...) {
 		rules[root] = located.In(root)

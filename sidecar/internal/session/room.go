@@ -49,20 +49,12 @@ func (d *stateDir) withReserve(work func() error) error {
 	return err
 }
 
-// savedAsItIs returns a function that reports whether the last snapshot holds the file at a path as it is now.
-func (d *stateDir) savedAsItIs() func(path string) bool {
-	return func(path string) bool {
-		row, _ := d.journal.File(path) // without it, the file counts as unsaved
-		var st unix.Stat_t
-		return unix.Lstat(path, &st) == nil && row.Ctime == st.Ctim.Nano() && row.Size == st.Size && row.Inode == int64(st.Ino)
-	}
-}
-
 // copyDirs are the directories in the state directory that may hold the only copy of something.
 var copyDirs = []string{replacedDir, vaultDir}
 
 // DiskUse returns the bytes that the state directory takes, and those of them that are copies kept by restores and rewinds.
-func (d *stateDir) DiskUse() (all, copies int64) {
+func (s *Session) DiskUse() (all, copies int64) {
+	d := s.dir
 	d.measuring.Lock()
 	defer d.measuring.Unlock()
 	if d.used.Swap(false) {

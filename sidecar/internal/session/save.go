@@ -3,32 +3,22 @@ package session
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"slices"
+	"errors"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
-	"github.com/tuck/tuck/sidecar/internal/save/upstream"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
 )
 
-// SaveOptions says what kind of save to make.
+// SaveOptions says which save to make.
 type SaveOptions struct {
+	Kind Kind
 	// Adopt takes the session from whoever owns it.
 	Adopt bool
-	// Checkpoint makes no request to the store if nothing has changed. Without labels, it also leaves a long upload
-	// running, and returns the interim snapshot.
-	Checkpoint bool
-	// Full takes all that the operator's limits allow, whatever the budget. So does a final save.
-	Full bool
-	// Final audits the disk and, unless it is the last save, asks the remotes afresh.
-	Final bool
-	// Last means that the VM is going down at the context's deadline. What has not been uploaded by then stays pending.
-	Last bool
-	// Labels go on the snapshot that holds the present state, whether or not it is new.
-	Labels []Label
+	// Labels go on the snapshot that holds the present state, whether or not that is new.
+	Labels []publish.Label
 }
 
 // Saved is the result of a save.
@@ -38,9 +28,9 @@ type Saved struct {
 	Work string
 }
 
-// A save goes in rounds. Each stores a snapshot with the commits, the edits and an allowance of other content. If that
-// leaves something pending, the snapshot is an interim one, and the most precious of the rest is carried up in pieces
-// for the next round to name.
+// A save goes in rounds. Each round stores a snapshot with the commits, the edits and an allowance of other content. If that
+// leaves something pending, the snapshot is an interim one. The most precious of the rest then goes up in pieces, for the next
+// round's snapshot to name.
 const (
 	firstAllowance = 2 << 20
 	laterAllowance = 8 << 20
@@ -50,174 +40,171 @@ const (
 	checkpointWait = 5 * time.Second
 )
 
-// saving is one save under way.
-type saving struct {
-	SaveOptions
+// rounds is how far a save has come.
+type rounds struct {
 	started time.Time
-	// allowance is for the next capture. Closing means that no load is to follow that.
+	// allowance is for the next capture. Closing means that no pieces are to follow that capture.
 	allowance int64
 	closing   bool
-	// looked means that the disk need not be swept again. The other two steps are made once.
-	looked, pardoned, audited bool
-	missed                    int
-	// interim is the snapshot that an earlier round stored.
-	interim string
-	// lasting means that its draft is kept when the store fails, since no later capture could stand in for it.
-	lasting bool
-	// uploadLimit, if not 0, is how long its draft may take to store before it is given up.
-	uploadLimit time.Duration
-	// labelAt, if not nil, is the only state of the disk that may get the labels.
+	// reached is the last of the steps that a save makes only once. Missed counts the changes that only its audit found.
+	reached step
+	missed  int
+	// scanned means that the last capture stopped only to wait for a remote, so the disk need not be swept again.
+	scanned bool
+	// terms are for the next upload. If labelAt is not nil, only that state of the disk may get their labels.
+	terms   publish.Terms
 	labelAt *track.Position
 }
 
-// Save stores the present state. A partial snapshot is no error, nor is one on a side line.
-func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
-	return s.save(ctx, &saving{SaveOptions: o})
+type step int
+
+const (
+	retriedBroken step = iota + 1
+	audited
+)
+
+func newRounds(o SaveOptions, allowance int64) *rounds {
+	return &rounds{started: time.Now(), allowance: allowance, terms: publish.Terms{Checkpoint: o.Kind.isCheckpoint(), Labels: o.Labels}}
 }
 
-func (s *Session) save(ctx context.Context, run *saving) (Saved, error) {
-	run.started, run.allowance = time.Now(), firstAllowance
-	var saved Saved
-	err := s.withReserve(func() (err error) {
-		saved, err = s.saveInRounds(ctx, run)
+// Save stores the present state. A partial snapshot is no error, and neither is one on a side line.
+func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
+	p := newRounds(o, firstAllowance)
+	saved, err := s.save(ctx, o, p)
+	return s.conclude(ctx, p.started, saved, err)
+}
+
+func (s *Session) save(ctx context.Context, o SaveOptions, p *rounds) (saved Saved, err error) {
+	err = s.dir.withReserve(func() (err error) {
+		saved, err = s.saveInRounds(ctx, o, p)
 		return err
 	})
-	if err != nil {
-		s.tracker.ExpectSave()
-		return Saved{}, explain(err)
-	}
-	saved.Missed = run.missed
-	return s.conclude(saved), nil
+	saved.Missed = p.missed
+	return saved, err
 }
 
-func (s *Session) saveInRounds(ctx context.Context, run *saving) (Saved, error) {
+func (s *Session) saveInRounds(ctx context.Context, o SaveOptions, p *rounds) (Saved, error) {
 	unchanged, uploaded := true, int64(0)
 	for round := 1; ; round++ {
-		var stored outcome
-		if err := persist(ctx, func() (err error) {
-			stored, err = s.round(ctx, run)
+		var receipt publish.Receipt
+		if err := retry(ctx, func() (err error) {
+			receipt, err = s.round(ctx, o, p)
 			return err
 		}); err != nil {
 			return Saved{}, err
 		}
-		unchanged, uploaded = unchanged && stored.Unchanged, uploaded+stored.UploadedBytes
-		stored.Unchanged, stored.UploadedBytes = unchanged, uploaded
-		if stored.job == nil {
-			return stored.Saved, nil
+		saved := Saved{Saved: receipt.Saved, Work: receipt.Work}
+		unchanged, uploaded = unchanged && saved.Unchanged, uploaded+saved.UploadedBytes
+		saved.Unchanged, saved.UploadedBytes = unchanged, uploaded
+		if receipt.Job == nil {
+			return saved, nil
 		}
-		carried, goOn, err := s.awaitLoad(ctx, run, stored)
-		switch uploaded += carried; {
-		case err != nil && stored.pending:
-			return Saved{}, err
-		case err != nil:
-			stored.Warnings = append(stored.Warnings, "the stored history could not be shortened: "+err.Error())
-		}
-		if !goOn {
-			return stored.Saved, nil
-		}
-		if stored.pending && !stored.reused {
-			run.interim = stored.ID
+		inPieces, goOn, err := s.awaitPieces(ctx, o.Kind, p, receipt)
+		if uploaded += inPieces; !goOn {
+			go func() { <-receipt.Job.Ended(); s.Disk.tracker.ExpectSave() }() // a later save names the pieces
 		}
 		switch {
-		case run.closing:
-			run.allowance = 0
+		case err != nil && receipt.Pending:
+			return Saved{}, err
+		case err != nil:
+			saved.Warnings = append(saved.Warnings, "the stored history could not be shortened: "+err.Error())
+		}
+		if !goOn {
+			return saved, nil
+		}
+		if receipt.Pending && !receipt.Unchanged {
+			p.terms.Interim = receipt.ID
+		}
+		switch {
+		case p.closing:
+			p.allowance = 0
 		case round+1 < lastRound:
-			run.allowance = laterAllowance
+			p.allowance = laterAllowance
 		default:
-			run.allowance, run.closing = capture.Unlimited, true
+			p.allowance, p.closing = capture.Unlimited, true
 		}
 	}
 }
 
-// round stores the drafts that are waiting, and then one of the present state.
-func (s *Session) round(ctx context.Context, run *saving) (outcome, error) {
-	release, err := s.lockStore(ctx)
+// round stores the uploads that wait, and then a capture of the present state.
+func (s *Session) round(ctx context.Context, o SaveOptions, p *rounds) (receipt publish.Receipt, err error) {
+	unlock, err := s.lockStore(ctx)
 	if err != nil {
-		return outcome{}, err
+		return receipt, err
 	}
-	defer release()
-	if run.Last {
-		s.queue.trim(firstAllowance)
+	defer unlock()
+	if o.Kind.atShutdown() {
+		s.Publisher.Trim(firstAllowance)
 	}
-	if err := s.publishThrough(ctx, nil); err != nil {
-		return outcome{}, err
+	if err := s.publish(ctx, nil); err != nil {
+		return receipt, err
 	}
-	listed := run.Adopt || !s.lastIsCurrent()
-	if listed {
-		if err := s.chooseLine(ctx, run.Adopt); err != nil {
-			return outcome{}, err
-		}
+	if p.terms.Listed, err = s.Publisher.Prepare(ctx, o.Adopt); err != nil {
+		return receipt, err
 	}
-	s.queue.setBase(s.base())
-	d, err := s.draft(ctx, run)
+	upload, err := s.capture(ctx, o.Kind, p)
 	if err != nil {
-		return outcome{}, err
+		return receipt, err
 	}
-	defer s.queue.drop(d, errDropped)
-	if d.Unversioned {
+	defer s.Publisher.Drop(upload)
+	if upload.Unversioned {
 		if learned, err := s.relearn(ctx); learned || err != nil {
-			return outcome{}, cmp.Or(err, capture.ErrAgain)
+			return receipt, cmp.Or(err, capture.ErrAgain)
 		}
 	}
-	d.listed = listed && len(s.queue.waiting()) == 1
-	err = s.publishThrough(ctx, d)
-	return d.outcome, err
+	err = s.publish(ctx, upload)
+	return upload.Receipt, err
 }
 
-// awaitLoad waits for a load as long as this kind of save should, and reports whether another round is to follow.
-func (s *Session) awaitLoad(ctx context.Context, run *saving, stored outcome) (uploaded int64, goOn bool, err error) {
+// capture reads the present state, and queues it with the publisher.
+func (s *Session) capture(ctx context.Context, kind Kind, p *rounds) (upload *publish.Upload, err error) {
+	err = s.Disk.with(ctx, func() error {
+		if err := s.Disk.scan(ctx, kind, p); err != nil {
+			return err
+		}
+		s.tidyCopies()
+		at, position, request := time.Now(), s.Disk.tracker.Position(), s.Publisher.CaptureRequest()
+		if p.labelAt != nil && !p.labelAt.SameDisk(position) {
+			p.terms.Labels = nil
+		}
+		request.Allowance, request.Patience, request.Full = p.allowance, kind.patience(p.started), !kind.hasBudget()
+		request.KeepChain = kind.atShutdown() || p.terms.TimeLimit > 0
+		captured, err := s.Disk.capturer.Capture(ctx, request)
+		if _, p.scanned = errors.AsType[capture.Waiting](err); err != nil {
+			return err
+		}
+		upload = &publish.Upload{Capture: captured, Terms: p.terms, Position: position}
+		if p.closing || kind.isFinal() && !upload.Pending { // a release waits for no compaction
+			upload.Load = nil
+		}
+		if upload.Pending && upload.Load != nil {
+			upload.Labels = nil // they are for a later round's snapshot
+		}
+		s.Publisher.Enqueue(upload, request, at)
+		return nil
+	})
+	return upload, err
+}
+
+// awaitPieces waits for a receipt's job as long as this kind of save should, and reports whether another round is to follow.
+func (s *Session) awaitPieces(ctx context.Context, kind Kind, p *rounds, receipt publish.Receipt) (uploaded int64, goOn bool, err error) {
 	waiting, cancel := context.WithCancel(ctx)
 	defer cancel()
 	deadline, limited := ctx.Deadline()
-	switch {
-	case run.leavesLoad() && (run.Last || !stored.pending):
+	switch leaves := kind.isCheckpoint() && len(p.terms.Labels) == 0; {
+	case leaves && (kind.atShutdown() || !receipt.Pending):
 		return 0, false, nil
-	case run.leavesLoad():
+	case leaves:
 		defer time.AfterFunc(checkpointWait, cancel).Stop()
-	case run.Last && limited: // leave time to name the pieces that are up
-		defer time.AfterFunc(time.Until(deadline)-min(deadline.Sub(run.started)/5, 5*time.Second), cancel).Stop()
+	case kind.atShutdown() && limited: // leave time to name the pieces that are up
+		defer time.AfterFunc(time.Until(deadline)-min(deadline.Sub(p.started)/5, 5*time.Second), cancel).Stop()
 	}
-	uploaded, err = stored.job.Wait(waiting)
+	uploaded, err = receipt.Job.Wait(waiting)
 	if err == nil || waiting.Err() == nil || ctx.Err() != nil {
 		return uploaded, err == nil, err
 	}
-	run.closing = run.Last
-	if run.closing {
-		s.carrier.Stop()
+	if p.closing = kind.atShutdown(); p.closing {
+		s.Publisher.Carrier().Stop()
 	}
-	return uploaded, run.closing, nil
-}
-
-func (r *saving) leavesLoad() bool { return r.Checkpoint && len(r.Labels) == 0 }
-
-// patience says how good an answer of the remotes the save needs.
-func (r *saving) patience() upstream.Patience {
-	switch {
-	case r.Checkpoint || r.Last:
-		return upstream.Patience{}
-	case r.Final:
-		return upstream.Patience{Answer: true, Since: r.started}
-	}
-	return upstream.Patience{Answer: true}
-}
-
-// conclude adds what the caller of a save should hear besides.
-func (s *Session) conclude(saved Saved) Saved {
-	saved.Scan = s.tracker.Scan()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	saved.Warnings, s.notices = slices.Concat(s.notices, saved.Warnings), nil
-	if saved.Side {
-		saved.Warnings = append(saved.Warnings, fmt.Sprintf("this VM does not own session %q, so its work was kept as a side snapshot; %s", s.options.Name, adoptHint))
-	}
-	return saved
-}
-
-// outcome is what storing one draft came to.
-type outcome struct {
-	Saved
-	// pending means that the snapshot is an interim one, and reused that it was there before.
-	pending, reused bool
-	// job, if not nil, is uploading what the next round needs.
-	job *carry.Job
+	return uploaded, p.closing, nil
 }

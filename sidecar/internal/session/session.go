@@ -1,14 +1,19 @@
-// Package session saves, verifies and restores one session's snapshots.
+// Package session joins the parts that save and restore one workspace.
 //
-// Only the session's owner moves its head. A VM owns a session if it saved the first snapshot, restored it or adopted
-// it, and the head has not moved without it since. Any other writer saves to a side line. Marks are acknowledged only
-// once a snapshot that covers them is stored.
+// A save captures the [Disk], hands the capture to the publisher, and acknowledges to the disk's tracker what the receipt
+// covers. So a change counts as saved only once a stored snapshot holds it. A wake and a rewind are carried out by their own
+// packages, and the session keeps saves out of their way.
+//
+// There are two locks. The publisher's is taken first, and is held across requests to the store. The disk's is held across
+// such requests only while a rewind or a fill changes the files.
 package session
 
 import (
-	"context"
+	"cmp"
 	"errors"
+	"log/slog"
 	"slices"
+	"time"
 
 	"filippo.io/age"
 
@@ -17,11 +22,13 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
-	"github.com/tuck/tuck/sidecar/internal/progress"
+	"github.com/tuck/tuck/sidecar/internal/publish"
+	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
-	"github.com/tuck/tuck/sidecar/internal/scan/track"
+	"github.com/tuck/tuck/sidecar/internal/scan/kept"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
@@ -51,11 +58,22 @@ type Options struct {
 	Keep, Turns int
 	Warm        warm.Settings
 
+	// Log, if not nil, gets a line for each save. OnSave, if not nil, is called after each.
+	Log    *slog.Logger
+	OnSave func(saved api.Saved, took time.Duration, err error)
+
 	// waiting are labels for a reader to add to the store's.
 	waiting map[string][]snapshot.Label
 }
 
-func (o Options) line() *snapshot.Line { return snapshot.Main(o.Store, o.Identities, o.Name) }
+func (o Options) sessions() mirror.Sessions {
+	return mirror.Sessions{Store: o.Store, Location: o.StoreName, Keys: o.Identities}
+}
+
+// rules returns the rules as this machine's links now place them.
+func (o Options) rules() *exclude.Rules {
+	return kept.Options{Places: o.places(), Rules: o.Rules}.Locate(nil, nil)
+}
 
 func (o Options) places() mirror.Places {
 	return mirror.Places{Workspace: o.Workspace, Home: o.Home, ExtraRoots: o.ExtraRoots, Archives: o.Archives}
@@ -75,103 +93,58 @@ func (o Options) roots() []snapshot.Root {
 	return roots
 }
 
-// WithProgress returns a context under which long work is reported.
-func WithProgress(ctx context.Context, report func(api.Progress)) context.Context {
-	return progress.With(ctx, report)
-}
-
-// Session is a session with its state directory. It is safe for concurrent use.
-//
-// It joins two sides, each with a lock of its own. The publisher's comes first, and is held across requests to the store.
-// The disk's is held across those only by a rewind or a fill, while it changes the files.
+// Session is one workspace's session, with its state directory locked. It is safe for concurrent use.
 type Session struct {
-	*stateDir
-	*disk
-	*publisher
+	Disk      *Disk
+	Publisher *publish.Publisher
+
 	options Options
-	tracker *track.Tracker
-	// shelf is used under the publisher's lock. The keeper works outside it, for one caller at a time.
-	shelf  mirror.Shelf
-	keeper warm.Keeper
+	dir     *stateDir
+	// The waker and the shelf are used under the publisher's lock. The caches go up outside it, for one caller at a time.
+	waker    *wake.Waker
+	shelf    mirror.Shelf
+	caches   warm.Keeper
+	outcomes outcomes
 }
 
-// Open takes the state directory, which it creates if need be. It makes no request to the store.
-func Open(options Options) (*Session, error) {
-	dir, notice, err := openStateDir(options.State)
+// Open locks the state directory, which it creates if need be. It makes no request to the store.
+func Open(o Options) (*Session, error) {
+	dir, notice, err := openStateDir(o.State)
 	if err != nil {
 		return nil, errors.Join(explain(err), dir.close())
 	}
-	options.Private = append(slices.Clone(options.Private), options.State)
-	s := &Session{stateDir: dir, options: options}
-	s.shelf = mirror.Shelf{Dir: dir.path(shelfDir), Places: options.places(), Versions: map[string]string{}}
-	s.tracker = track.New(track.Options{Workspace: options.Workspace, Private: options.Private, CookieDir: dir.path(cookieDir), Journal: dir.journal})
-	kept, err := loadKept(options, dir.state)
-	if err != nil {
+	o.Private, o.Log = append(slices.Clone(o.Private), o.State), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	s := &Session{options: o, dir: dir, shelf: mirror.Shelf{Dir: dir.path(shelfDir), Places: o.places(), Versions: map[string]string{}}}
+	var publishErr error
+	s.Publisher, publishErr = publish.New(publish.Options{
+		Session: o.Name, Store: o.Store, Location: o.StoreName, Keys: o.Identities, AllowClear: o.AllowClear, DerivedName: o.DerivedName,
+		Keep: o.Keep, Turns: o.Turns, MaxFile: o.Limits.File, State: dir.state, Journal: dir.journal, TempDir: dir.path(tempDir),
+	})
+	s.Disk, err = newDisk(o, dir)
+	if err = errors.Join(publishErr, err); err != nil {
 		return nil, errors.Join(explain(explainState(err)), dir.close())
 	}
-	s.disk = newDisk(options, dir, s.tracker, kept)
-	if s.publisher, err = newPublisher(options, dir, s.tracker, s.tidyAtDisk); err != nil {
-		return nil, errors.Join(explain(explainState(err)), dir.close())
+	s.waker = &wake.Waker{
+		Session: o.Name, Sessions: o.sessions(), Publisher: s.Publisher, Shelf: &s.shelf, Kept: s.Disk.Kept, StageDir: dir.path(stageDir), DerivedName: o.DerivedName,
+		Target: restore.Options{Places: o.places(), Private: o.Private, Rules: o.Rules, Replaced: dir.path(replacedDir), Journal: dir.journal},
 	}
 	if notice != "" {
-		s.notify(notice)
+		s.outcomes.notify(notice)
 	}
 	return s, nil
 }
 
-// Close stops watching, and gives up the state directory.
+// Close stops watching, and unlocks the state directory.
 func (s *Session) Close() error {
-	s.stopSettling()
-	s.settling.Wait()
-	s.carrier.Stop()
-	s.capturer.Close()
-	s.tracker.Stop()
-	s.queue.trim(0)
-	return s.close()
+	s.Disk.stopSettling()
+	s.Publisher.Close()
+	s.Disk.capturer.Close()
+	s.Disk.tracker.Stop()
+	return s.dir.close()
 }
 
 // Options returns what the session was opened with.
 func (s *Session) Options() Options { return s.options }
 
 // State returns the database of what cannot be rebuilt. The keys that start with "session/" are taken.
-func (s *Session) State() *journal.State { return s.state }
-
-// Status is what is known without looking at the disk or the store.
-type Status struct {
-	track.Status
-	Fenced bool
-	// Last is the newest snapshot that this process made, found unchanged or restored.
-	Last *api.Snapshot
-	// Pending is what that snapshot left to be uploaded.
-	Pending api.Skipped
-	// StoreBytes is what the session took in the store at that time.
-	StoreBytes int64
-}
-
-// Status never waits for a save.
-func (s *Session) Status() Status {
-	status := Status{Status: s.tracker.Status()}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	status.Fenced, status.Last, status.Pending, status.StoreBytes = s.fenced, s.newest, s.pending, s.storeBytes
-	return status
-}
-
-// holdStill takes both locks, with no draft waiting. So whatever is stored later is captured later.
-func (s *Session) holdStill(ctx context.Context) (release func(), err error) {
-	releaseStore, err := s.lockStore(ctx)
-	if err != nil {
-		return nil, err
-	}
-	_ = s.publishThrough(ctx, nil) // their own saves hear of a failure
-	releaseDisk, err := s.acquire(ctx, s.diskLock)
-	if err != nil {
-		releaseStore()
-		return nil, err
-	}
-	s.queue.trim(0)
-	return func() {
-		releaseDisk()
-		releaseStore()
-	}, nil
-}
+func (s *Session) State() *journal.State { return s.dir.state }

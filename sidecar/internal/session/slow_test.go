@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // slowStore holds back every upload while it is shut.
@@ -62,37 +64,37 @@ func TestAReleaseIsRecordedWithoutWaitingForAnUpload(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
 		released = first.ID
-		if err := s.SetRelease(ctx, &Release{Snapshot: released}); !errors.Is(err, context.DeadlineExceeded) {
+		if err := s.SetRelease(ctx, &publish.Release{Snapshot: released}); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("past its deadline: %v", err)
 		}
 	})
 	save(t, s)
-	if !s.main.Head.Released(released) {
-		t.Errorf("the next save left the head with the release %+v", s.main.Head.Release)
+	if !s.Publisher.Main().Head.Released(released) {
+		t.Errorf("the next save left the head with the release %+v", s.Publisher.Main().Head.Release)
 	}
 }
 
 func TestCapturesDuringAnUploadAreStoredInOrder(t *testing.T) {
-	var publish []func(context.Context) (Saved, error)
+	var stores []func(context.Context) (Saved, error)
 	states := []string{"third", "fourth"}
 	s := duringAnUpload(t, func(s *Session, _ Saved) {
 		for _, state := range states {
 			sh(t, s.options.Workspace, `put file "$1"`, state)
-			later, err := s.Capture(t.Context(), SaveOptions{})
+			later, err := s.CaptureTurn(t.Context(), nil)
 			must(t, err)
-			publish = append(publish, later)
+			stores = append(stores, later)
 		}
 		sh(t, s.options.Workspace, `put file "never captured"`)
 	})
 	for _, i := range []int{1, 0} {
-		saved, err := publish[i](t.Context())
+		saved, err := stores[i](t.Context())
 		must(t, err)
-		if got := s.main.Head.Snapshots[1-i].ID; got != saved.ID {
+		if got := s.Publisher.Main().Head.Snapshots[1-i].ID; got != saved.ID {
 			t.Errorf("the head has %s in the place of %s", got, saved.ID)
 		}
 		fresh := optionsIn(t, t.TempDir())
 		fresh.Name, fresh.Store = states[i], s.options.Store
-		must(t, open(t, fresh).Restore(t.Context(), RestoreOptions{From: s.options.Name, Snapshot: saved.ID}))
+		must(t, open(t, fresh).Restore(t.Context(), wake.Request{From: s.options.Name, Snapshot: saved.ID}, func(wake.Result) {}))
 		if got := sh(t, fresh.Workspace, `cat file`); got != states[i] {
 			t.Errorf("the capture of %q holds %q", states[i], got)
 		}

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -26,6 +25,8 @@ const (
 	shelfDir    = "tmp/verified"
 	cookieDir   = "barriers"
 	replacedDir = "replaced"
+	vaultDir    = "rewound"
+	stageDir    = "filling"
 )
 
 const trimAfter = 2 * time.Second
@@ -136,27 +137,25 @@ func (d *stateDir) close() (err error) {
 	return err
 }
 
-// A lock can be held for long. It is a channel, so that waiting for it can be given up.
-type lock chan struct{}
-
-// acquire waits for a lock, mends the directory for the work to come, and returns the function that gives the lock up.
-func (d *stateDir) acquire(ctx context.Context, l lock) (release func(), err error) {
-	select {
-	case l <- struct{}{}:
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	if err = d.mend(); d.spendReserve(err) {
+func (d *stateDir) mendWithReserve() error {
+	err := d.mend()
+	if d.spendReserve(err) {
 		err = d.mend()
 	}
-	if err != nil {
-		<-l
-		return nil, explain(err)
+	return explain(err)
+}
+
+// use readies the directory for the work under a lock that has just been taken. It returns the function that ends the work
+// and gives the lock up. After an error, the lock has been given up.
+func (d *stateDir) use(unlock func()) (end func(), err error) {
+	if err := d.mendWithReserve(); err != nil {
+		unlock()
+		return nil, err
 	}
 	d.trim.Stop()
 	return func() {
 		d.trim.Reset(trimAfter)
 		d.used.Store(true)
-		<-l
+		unlock()
 	}, nil
 }

@@ -18,8 +18,8 @@ import (
 // means the newest snapshot, and the start of one will do.
 
 // onShelf does work with the session's catalog and a temporary shelf.
-func onShelf[Result any](ctx context.Context, o Options, work func(*catalog, *mirror.Shelf) (Result, error)) (result Result, err error) {
-	c, err := readCatalog(ctx, o, o.line())
+func onShelf[Result any](ctx context.Context, o Options, work func(*mirror.Catalog, *mirror.Shelf) (Result, error)) (result Result, err error) {
+	c, err := o.catalog(ctx)
 	if err != nil {
 		return result, err
 	}
@@ -36,28 +36,29 @@ func onShelf[Result any](ctx context.Context, o Options, work func(*catalog, *mi
 
 // List returns the session's snapshots, newest first, with those on side lines.
 func List(ctx context.Context, o Options) ([]api.Snapshot, error) {
-	c, err := readCatalog(ctx, o, o.line())
+	c, err := o.catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	all := []api.Snapshot{}
-	for _, line := range c.lines {
-		described, err := describe(ctx, line)
-		if err != nil {
-			return nil, err
-		}
-		all = interleave(all, described)
+	return c.List(ctx)
+}
+
+// catalog reads the session's lines, and adds the labels that are waiting.
+func (o Options) catalog(ctx context.Context) (*mirror.Catalog, error) {
+	c, err := o.sessions().Catalog(ctx, o.Name)
+	for i := 0; err == nil && len(o.waiting) > 0 && i < len(c.Lines); i++ {
+		c.Lines[i].Head = c.Lines[i].Head.Relabelled(o.waiting, o.Turns)
 	}
-	return all, nil
+	return c, err
 }
 
 // Show describes a snapshot.
 func Show(ctx context.Context, o Options, id string) (api.Shown, error) {
-	c, err := readCatalog(ctx, o, o.line())
+	c, err := o.catalog(ctx)
 	if err != nil {
 		return api.Shown{}, err
 	}
-	source, err := c.source(ctx, id)
+	source, err := c.Source(ctx, id)
 	if err != nil {
 		return api.Shown{}, err
 	}
@@ -66,8 +67,8 @@ func Show(ctx context.Context, o Options, id string) (api.Shown, error) {
 
 // Verify proves a way back to a snapshot. With rehearse set it also restores it into temporary space.
 func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verified, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Verified, error) {
-		source, err := c.source(ctx, id)
+	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Verified, error) {
+		source, err := c.Source(ctx, id)
 		if err != nil {
 			return api.Verified{}, err
 		}
@@ -82,20 +83,20 @@ func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verif
 
 // Diff compares a snapshot with another or, if to is empty, with the disk. Patch may be nil.
 func Diff(ctx context.Context, o Options, from, to string, patch io.Writer) (api.Diff, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Diff, error) {
-		return c.diff(ctx, shelf, from, to, mirror.Selection{}, patch)
+	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Diff, error) {
+		return o.diff(ctx, c, shelf, from, to, mirror.Selection{}, patch)
 	})
 }
 
-func (c *catalog) diff(ctx context.Context, shelf *mirror.Shelf, from, to string, only mirror.Selection, patch io.Writer) (diff api.Diff, err error) {
-	older, err := c.source(ctx, from)
+func (o Options) diff(ctx context.Context, c *mirror.Catalog, shelf *mirror.Shelf, from, to string, only mirror.Selection, patch io.Writer) (diff api.Diff, err error) {
+	older, err := c.Source(ctx, from)
 	if err != nil {
 		return diff, err
 	}
 	var newer mirror.Source
 	if to == "" {
-		newer, err = snapshotAside(ctx, c.options, filepath.Join(shelf.Dir, "now"))
-	} else if newer, err = c.source(ctx, to); err == nil {
+		newer, err = snapshotAside(ctx, o, filepath.Join(shelf.Dir, "now"))
+	} else if newer, err = c.Source(ctx, to); err == nil {
 		diff.To = newer.ID
 	}
 	if err != nil {
@@ -109,7 +110,7 @@ func (c *catalog) diff(ctx context.Context, shelf *mirror.Shelf, from, to string
 // snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot.
 func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Source, err error) {
 	aside := o
-	aside.State, aside.Identities = filepath.Join(dir, "state"), nil
+	aside.State, aside.Identities, aside.AllowClear, aside.Log, aside.OnSave = filepath.Join(dir, "state"), nil, true, nil, nil
 	aside.Private = append([]string{o.State, filepath.Dir(dir)}, o.Private...)
 	if aside.Store, err = store.Open(store.Options{Location: filepath.Join(dir, "store")}); err != nil {
 		return source, err
@@ -119,13 +120,14 @@ func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.So
 		return source, err
 	}
 	_, err = s.Save(ctx, SaveOptions{})
-	return mirror.Source{Line: s.main, Manifest: s.last.manifest}, errors.Join(err, s.Close())
+	source.Line, source.Manifest, _ = s.Publisher.Base()
+	return source, errors.Join(err, s.Close())
 }
 
 // Export writes a snapshot to output: as one Git bundle or, given paths, as those files beneath it.
 func Export(ctx context.Context, o Options, id, output string, paths []string) (api.Exported, error) {
-	return onShelf(ctx, o, func(c *catalog, shelf *mirror.Shelf) (api.Exported, error) {
-		source, err := c.source(ctx, id)
+	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Exported, error) {
+		source, err := c.Source(ctx, id)
 		if err != nil {
 			return api.Exported{}, err
 		}
@@ -133,7 +135,7 @@ func Export(ctx context.Context, o Options, id, output string, paths []string) (
 			return restore.ExportFiles(ctx, shelf, source, output, paths)
 		}
 		refs, err := shelf.ExportBundle(ctx, source, output)
-		return api.Exported{Snapshot: source.ID, Output: api.Path(output), Refs: refs}, withRescue(err, source.Manifest)
+		return api.Exported{Snapshot: source.ID, Output: api.Path(output), Refs: refs}, mirror.WithRescue(err, source.Manifest)
 	})
 }
 
@@ -145,14 +147,14 @@ func GC(ctx context.Context, o Options, olderThan time.Duration, discard, dryRun
 	const sideLife = 7 * 24 * time.Hour
 	collected := api.Collected{DryRun: dryRun, Objects: []string{}}
 	before, quietSince := time.Now().Add(-olderThan), time.Now().Add(-max(olderThan, sideLife))
-	c, err := readCatalog(ctx, o, o.line())
+	c, err := o.catalog(ctx)
 	if err == nil && discard {
 		quietSince, err = before, discardCopies(o.State, before, &collected)
 	}
 	if err != nil {
 		return collected, err
 	}
-	for _, line := range c.lines {
+	for _, line := range c.Lines {
 		if err := line.Retire(ctx, quietSince, discard, dryRun); err != nil {
 			return collected, explain(err)
 		}

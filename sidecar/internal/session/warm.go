@@ -11,7 +11,7 @@ import (
 
 func (o Options) machine() warm.Machine {
 	return warm.Machine{
-		Settings: o.Warm, Workspace: o.Workspace, Home: o.Home, Private: o.Private, Rules: o.locateRules(nil, nil),
+		Settings: o.Warm, Workspace: o.Workspace, Home: o.Home, Private: o.Private, Rules: o.rules(),
 		Keys: o.Identities, Store: o.Store, Session: o.Name,
 	}
 }
@@ -26,27 +26,28 @@ func Warm(ctx context.Context, o Options) (api.Warmed, error) {
 var ErrNothingSaved = errors.New("nothing has been saved yet")
 
 // KeepCaches brings the session's own caches up to date in the store. The snapshot, if not empty, held all the work at
-// the time asOf. It takes the store lock only for moments, so saves go on beside it.
+// the time asOf. It takes the publisher's lock only briefly, so saves go on beside it.
 func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Time) (warm.Kept, error) {
-	defer s.trim.Reset(trimAfter)
-	if s.Status().Last == nil {
+	defer s.dir.trim.Reset(trimAfter)
+	p := s.Publisher
+	if p.Status().Last == nil {
 		return warm.Kept{}, ErrNothingSaved
 	}
-	caches, err := s.Caches(ctx)
+	caches, err := askDisk(ctx, s.Disk, s.Disk.capturer.Caches)
 	if err != nil {
 		return warm.Kept{}, err
 	}
 	owner := func(ctx context.Context) (string, error) {
-		return atStore(ctx, s, func() (string, error) {
-			err := s.refreshOwn(ctx)
-			if err == nil && s.main.Head.Newest() == "" { // it may have been removed
+		return askStore(ctx, s, func() (string, error) {
+			err := p.RefreshOwned(ctx)
+			if err == nil && p.Main().Head.Newest() == "" { // the session may have been removed
 				err = ErrNothingSaved
 			}
 			if err == nil {
-				err = s.refuseClear(ctx, s.main)
+				err = p.RefuseClear(ctx, p.Main())
 			}
-			return s.claim.Writer, err
+			return p.Writer(), err
 		})
 	}
-	return s.keeper.Keep(ctx, s.options.machine(), warm.Moment{Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
+	return s.caches.Keep(ctx, s.options.machine(), warm.Moment{Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
 }

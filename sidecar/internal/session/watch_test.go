@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // This runs the watcher, the scans and the saves side by side in one process, where the race detector sees them.
@@ -14,7 +16,7 @@ func TestSavesBesideAWriterEndWithAllOfItsWork(t *testing.T) {
 	o := optionsIn(t, dir)
 	sh(t, dir, `git init -q workspace; mkdir home; cd workspace; echo a >a; git add a; git commit -qm a`)
 	s := open(t, o)
-	must(t, s.Watch(t.Context(), nil))
+	must(t, s.Disk.Watch(t.Context(), nil))
 	var writers sync.WaitGroup
 	for _, root := range []string{o.Workspace, o.Home} {
 		writers.Go(func() {
@@ -25,13 +27,13 @@ func TestSavesBesideAWriterEndWithAllOfItsWork(t *testing.T) {
 				_ = os.Link(filepath.Join(sub, fmt.Sprint(i)), filepath.Join(root, fmt.Sprint("link", i%3)))
 				if i%11 == 0 {
 					_ = os.Rename(filepath.Dir(sub), filepath.Join(root, fmt.Sprint("moved", i)))
-					s.Status()
+					s.Disk.Changes()
 				}
 			}
 		})
 	}
 	for i := range 6 {
-		_, err := s.Save(t.Context(), SaveOptions{Final: i%3 == 0})
+		_, err := s.Save(t.Context(), SaveOptions{Kind: []Kind{Final, Requested, Requested}[i%3]})
 		must(t, err)
 	}
 	writers.Wait()
@@ -42,7 +44,7 @@ func TestSavesBesideAWriterEndWithAllOfItsWork(t *testing.T) {
 
 	fresh := optionsIn(t, t.TempDir())
 	fresh.Store = o.Store
-	err = open(t, fresh).Restore(t.Context(), RestoreOptions{})
+	err = open(t, fresh).Restore(t.Context(), wake.Request{}, func(wake.Result) {})
 	must(t, err)
 	sh(t, dir, fmt.Sprintf("diff -r -x .git workspace %q >&2; diff -r home %q >&2", fresh.Workspace, fresh.Home))
 }

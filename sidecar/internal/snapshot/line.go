@@ -236,3 +236,10 @@ func (l *Line) Describe(m *Manifest) api.Snapshot {
 	summary.Side, summary.Released, summary.Label = l.side, l.Head.Released(m.ID), entry.Label()
 	return summary
 }
+
+// DescribeEntry returns what the head alone knows of a snapshot.
+func (l *Line) DescribeEntry(e Entry) api.Snapshot {
+	return api.Snapshot{
+		ID: e.ID, Time: e.Time, Complete: e.Complete, RecoveryPoint: e.RecoveryPoint, Side: l.side, Released: l.Head.Released(e.ID), Label: e.Label(),
+	}
+}

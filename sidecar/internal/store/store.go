@@ -61,3 +61,9 @@ func Full(err error) bool { return errors.Is(err, errFull) || api.CodeOf(err) ==
 
 // errFull is the cause of a bucket's refusal for want of room.
 var errFull = errors.New("the store is full")
+
+// Failed reports whether the store itself failed, as opposed to refusing what was asked of it.
+func Failed(err error) bool {
+	code := api.CodeOf(err)
+	return code == api.CodeStoreUnavailable || code == api.CodeStoreStalled || code == api.CodeStoreDenied
+}

@@ -8,15 +8,8 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Released returns the snapshot that a release event of the session names, or "".
-func (w *Waker) Released(event []byte) string {
-	if release, err := parseRelease(event, w.name); err == nil {
-		return release.Snapshot
-	}
-	return ""
-}
-
-func parseRelease(data []byte, sessionName string) (api.Event, error) {
+// ParseRelease reads a session's release event, or the reply to `tuck sleep` that holds it. Empty data is the zero event.
+func ParseRelease(data []byte, sessionName string) (api.Event, error) {
 	const hint = "pass the body of the hook's release event, or the output of `tuck sleep --json`, unchanged"
 	// An image may pass the file at every boot, with nothing in it at the first.
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))

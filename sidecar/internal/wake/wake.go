@@ -1,114 +1,120 @@
-// Package wake restores a session on a fresh VM, briefs the agent and tells the manager.
+// Package wake works out what a machine needs before it may save, and brings that from the store.
 //
-// The prompt is kept while the restore still counts as unfinished, so no crash leaves a workspace without one.
+// [Decide] is the whole decision, as a pure function from observed facts to a plan. [Waker.Plan] gathers the facts. The
+// other methods of a Waker carry plans out:
+//
+//	Restore  puts a whole snapshot on the disk, and takes the session over.
+//	Refill   puts back the roots that this machine has lost.
+//	Fill     puts back the parts that an earlier restore had to leave out.
 package wake
 
 import (
-	"cmp"
 	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
 
-	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/publish"
+	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/scan/kept"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
-// Options says what to restore.
-type Options struct {
-	session.RestoreOptions
-	// Release is the release event as JSON, or the reply to `tuck sleep` that holds it. It may be empty.
-	Release []byte
-	// Template replaces the prompt's.
-	Template string
-	// ReleaseErr and TemplateErr come from reading those two. The first fails the restore, and the second is a warning.
-	ReleaseErr, TemplateErr error
-}
-
-// restorer is what a wake needs of a session.
-type restorer interface {
-	Restore(ctx context.Context, o session.RestoreOptions) error
-}
-
-// prompts keeps the briefing for the agent.
-type prompts interface {
-	Woke(briefing api.Briefing, facts brief.Wake, template string) error
-	Latest() (api.Briefing, error)
-}
-
-// manager queues the events of a wake.
-type manager interface {
-	Restored(woken api.Woken, transcript string)
-	RestoreFailed(err error)
-	// Flush delivers what is queued, and says why if it cannot.
-	Flush(ctx context.Context) (failure string)
-}
-
-// Waker wakes one session.
+// Waker restores one session to this machine. The caller of a method holds the publisher's lock.
 type Waker struct {
-	name    string
-	session restorer
-	prompts prompts
-	manager manager
+	Session   string
+	Sessions  mirror.Sessions
+	Publisher *publish.Publisher
+	// Target says where the snapshot goes. Only Restore uses its warm objects.
+	Target restore.Options
+	// Shelf is for verifying other snapshots, when one is damaged.
+	Shelf *mirror.Shelf
+	Kept  *kept.Paths
+	// StageDir holds what a fill or a refill downloads, and the plan of one that was cut off.
+	StageDir string
+	// DerivedName means that the session is named after the workspace's path.
+	DerivedName bool
 }
 
-// New returns the waker of the session with a name.
-func New(name string, s restorer, p prompts, m manager) *Waker {
-	return &Waker{name: name, session: s, prompts: p, manager: m}
+// refillStage is beneath [Waker.StageDir]. A fill's stage is named after its snapshot.
+const refillStage = "roots"
+
+// parts returns a restorer of some parts.
+func (w *Waker) parts(s restore.Selection, force bool) *restore.Restorer {
+	options := w.Target
+	options.Force, options.Warm, s.Stage = force, warm.Machine{}, filepath.Join(w.StageDir, s.Stage)
+	return restore.Parts(options, s)
 }
 
-// Wake restores the workspace, briefs the agent and tells the manager. It must come before the session watches.
-func (w *Waker) Wake(ctx context.Context, o Options) (api.Woken, error) {
-	woken, err := w.restore(ctx, o)
+// Refill restores some roots other than the workspace from the newest snapshot, and leaves the rest as they are.
+func (w *Waker) Refill(ctx context.Context, dirs []string) (warnings []string, err error) {
+	if err := w.Publisher.RefreshOwned(ctx); err != nil {
+		return nil, err
+	}
+	source, err := w.Sessions.Listed(w.Session, w.Publisher.Main()).Source(ctx, "")
 	if err != nil {
-		return api.Woken{}, w.Fail(ctx, err)
+		return nil, err
 	}
-	if failure := w.manager.Flush(ctx); failure != "" {
-		woken.Warnings = append(woken.Warnings, "the manager has not been told yet, and the sidecar will try again: "+failure)
-	}
-	return woken, nil
-}
-
-// Fail tells the manager that this machine cannot be woken, and returns the cause.
-func (w *Waker) Fail(ctx context.Context, cause error) error {
-	w.manager.RestoreFailed(cause)
-	w.manager.Flush(ctx)
-	return cause
-}
-
-func (w *Waker) restore(ctx context.Context, o Options) (woken api.Woken, err error) {
-	release, err := parseRelease(o.Release, cmp.Or(o.From, w.name))
-	if err = cmp.Or(o.ReleaseErr, err); err != nil {
-		return woken, err
-	}
-	if o.Snapshot == "" {
-		// A boot may be given the event of an earlier one, as a container is that starts again.
-		o.RestoreOptions.Release, o.IfStanding = release.Snapshot, o.Image && release.Recorded
-	}
-	o.Brief = func(restored session.Restored) { woken = w.brief(restored, release, o) }
-	if err = w.session.Restore(ctx, o.RestoreOptions); api.CodeOf(err) == api.CodeTargetHasWork {
-		if earlier, promptErr := w.prompts.Latest(); promptErr == nil {
-			err = api.Errorf(api.CodeTargetHasWork, "snapshot %s was restored on this machine already, so this may be its work: %w", earlier.Snapshot, err).
-				WithHint("`tuck diff` shows what differs from the newest snapshot; restore somewhere else, or pass --force to overwrite it")
+	selection := restore.Selection{Stage: refillStage}
+	for i, root := range source.Roots {
+		if slices.Contains(dirs, w.Target.Of(root)) {
+			selection.Parts = append(selection.Parts, source.PartsIn(i)...)
 		}
 	}
-	return woken, err
+	r := w.parts(selection, true)
+	defer r.Close()
+	if _, err := r.Prepare(ctx, source); err != nil {
+		return nil, err
+	}
+	result, err := r.Apply(ctx)
+	if err == nil {
+		err = w.Publisher.ChangePins(pinsOf(w.Session, result.Gaps), nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_ = w.Target.Journal.Record(journal.Update{Files: result.Learned.Files}) // without it, the next save reads them again
+	for _, gap := range result.Gaps {
+		result.Warnings = append(result.Warnings, string(gap.Path)+" is missing: "+gap.Why)
+	}
+	return append(result.Warnings, fmt.Sprintf("%q had been replaced, and was filled again from the newest snapshot", dirs)), r.Finish()
 }
 
-// brief writes the wake prompt, and announces it.
-func (w *Waker) brief(restored session.Restored, release api.Event, o Options) api.Woken {
-	known := factsOf(restored, release)
-	woken := api.Woken{Shown: restored.Shown, Agent: api.AgentFresh, Caches: restored.Caches, Missing: restored.Missing, Warnings: restored.Warnings}
-	if known.Resume() {
-		woken.Agent = api.AgentResume
+func pinsOf(session string, gaps []restore.Gap) (pins []publish.Pin) {
+	for _, gap := range gaps {
+		if len(gap.Parts) > 0 {
+			pins = append(pins, publish.Pin{Session: session, Snapshot: gap.Snapshot, Parts: gap.Parts})
+		}
 	}
-	var err error
-	woken.Prompt, err = known.Prompt(o.Template)
-	if err = cmp.Or(o.TemplateErr, err); err != nil {
-		woken.Warnings = append(woken.Warnings, "wake.template was not used: "+err.Error())
-		woken.Prompt, _ = known.Prompt("") // the built-in template always fits
+	return pins
+}
+
+// RefuseOtherProject keeps a session that is named after its path from turning another project at that path into its own.
+func (w *Waker) RefuseOtherProject(ctx context.Context, m *snapshot.Manifest) error {
+	workspace := w.Target.Workspace
+	gitDir, isRepository := gitops.GitDirOf(workspace)
+	urls, commits := m.Landmarks()
+	if !w.DerivedName || !isRepository || len(commits) == 0 || paths.Exists(filepath.Join(workspace, snapshot.Unfinished)) {
+		return nil
 	}
-	w.manager.Restored(woken, known.Transcript)
-	if err := w.prompts.Woke(api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}, known, o.Template); err != nil {
-		woken.Warnings = append(woken.Warnings, "the prompt was not kept: "+err.Error())
+	repo, err := gitops.Open(ctx, gitDir, workspace)
+	if err != nil || len(repo.Remotes()) == 0 {
+		return nil //nolint:nilerr // it is no clone, and the usual guards protect its work
 	}
-	return woken
+	for _, remote := range repo.Remotes() {
+		if slices.ContainsFunc(urls, func(url string) bool { return mirror.Anonymous(url) == mirror.Anonymous(remote.URL) }) {
+			return nil
+		}
+	}
+	if present, err := repo.Present(ctx, filepath.Join(w.Shelf.Dir, "probe"), commits); err != nil || len(present) > 0 {
+		return err
+	}
+	return api.Errorf(api.CodeTargetHasWork, "%q holds another project than snapshot %s does: they share no remote and no commit", workspace, m.ID).
+		WithHint(fmt.Sprintf("restore the snapshot somewhere else, with `tuck restore --session %s --workspace DIR`, or pass --force to replace this project", w.Session))
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // Sources is what a wake has to know of the restored files.
@@ -49,7 +51,7 @@ func (t Times) age(o *offer) error {
 		horizon = earlier(horizon, t.saved)
 	}
 	// Python compares times for equality alone, and would compile every module again.
-	if o.Modified.Before(horizon) || exists(filepath.Join(o.dir, "pyvenv.cfg")) {
+	if o.Modified.Before(horizon) || paths.Exists(filepath.Join(o.dir, "pyvenv.cfg")) {
 		return nil
 	}
 	const coarsest = 2 * time.Second // of the clocks that tools and file systems have

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -78,7 +79,7 @@ func (w *Wake) install(o *offer, sources Sources) error {
 		return fmt.Errorf("add the snapshot's files to it: %w", err)
 	}
 	target, aside := w.machine.path(rel), o.dir+".old"
-	if !exists(target) {
+	if !paths.Exists(target) {
 		return os.Rename(o.dir, target)
 	}
 	if o.occupied {

@@ -49,7 +49,7 @@ func (k *Keeper) Keep(ctx context.Context, m Machine, now Moment) (kept Kept, er
 	packing := ctx
 	if deadline, limited := ctx.Deadline(); limited {
 		var cancel context.CancelFunc
-		packing, cancel = within(ctx, time.Until(deadline)*3/4)
+		packing, cancel = withTimeout(ctx, time.Until(deadline)*3/4)
 		defer cancel()
 	}
 	// The listing comes before the question, so it shows nothing that a later owner has written.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
 )
@@ -36,7 +37,7 @@ func (w *Wake) addOffers(depot archive.Depot, x index, own bool) {
 	misfits := map[string]error{}
 	for _, c := range x.Caches {
 		rel := string(c.Path)
-		o := &offer{cache: c, depot: depot, from: api.CacheShared, occupied: exists(w.machine.path(rel))}
+		o := &offer{cache: c, depot: depot, from: api.CacheShared, occupied: paths.Exists(w.machine.path(rel))}
 		if own {
 			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.Manifest.Writer && w.Manifest.Time.After(c.Changed)
 			if c.Snapshot == w.Manifest.ID || c.Snapshot != "" && c.Snapshot == w.Released {
@@ -94,7 +95,7 @@ func (w *Wake) unpack(o *offer) {
 	w.room -= o.Bytes
 	w.tasks.Go(func() {
 		defer close(o.done)
-		ctx, cancel := within(w.ctx, w.machine.Timeout)
+		ctx, cancel := withTimeout(w.ctx, w.machine.Timeout)
 		defer cancel()
 		if o.err = os.MkdirAll(w.Stage, 0o700); o.err == nil {
 			o.err = checkRoom(w.Stage, o.Bytes)

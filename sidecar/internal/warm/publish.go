@@ -14,6 +14,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
@@ -153,7 +154,7 @@ func (p *publication) findCaches(withheld func(rel string) bool) (caches []api.S
 			return nil // what cannot be read is not published
 		}
 		rel := dir[len(p.Workspace)+1:]
-		if entry.Name() == ".git" || withheld(rel) || exists(filepath.Join(dir, ".git")) {
+		if entry.Name() == ".git" || withheld(rel) || paths.Exists(filepath.Join(dir, ".git")) {
 			return fs.SkipDir
 		}
 		if rebuild, ok := p.isCache(rel, dir); ok {

@@ -97,7 +97,7 @@ func (w *Wake) index(depot archive.Depot, what string) index {
 	w.mu.Lock()
 	if w.indexes[depot.Prefix] == nil {
 		w.indexes[depot.Prefix] = sync.OnceValue(func() index {
-			ctx, cancel := within(w.ctx, min(indexTime, w.machine.Timeout))
+			ctx, cancel := withTimeout(w.ctx, min(indexTime, w.machine.Timeout))
 			defer cancel()
 			x, err := readIndex(ctx, depot)
 			if err != nil {
@@ -140,7 +140,7 @@ func (w *Wake) Seed(ctx context.Context, repository *snapshot.Repository, scratc
 	if top, _ := w.Manifest.Top(); x.version == "" && repository.Key == top.Key {
 		w.warn("warm.store has nothing for the remote %q; `tuck warm` publishes it", repository.Remotes[0].URL)
 	}
-	ctx, cancel := within(ctx, w.machine.Timeout)
+	ctx, cancel := withTimeout(ctx, w.machine.Timeout)
 	defer cancel()
 	packs, err := fetchHistory(ctx, w.unpacker, depot, x.History, scratch)
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
@@ -102,18 +103,13 @@ func (m Machine) isCache(rel, dir string) (rebuild string, ok bool) {
 // evidence looks in one directory, and around another.
 type evidence struct{ inside, beside string }
 
-func (e evidence) Inside(name string) bool { return exists(filepath.Join(e.inside, name)) }
+func (e evidence) Inside(name string) bool { return paths.Exists(filepath.Join(e.inside, name)) }
 
-func (e evidence) Beside(name string) bool { return exists(filepath.Join(e.beside, name)) }
+func (e evidence) Beside(name string) bool { return paths.Exists(filepath.Join(e.beside, name)) }
 
 func (e evidence) CacheTag() bool {
 	tag, _ := readFile(filepath.Join(e.inside, "CACHEDIR.TAG"))
 	return strings.HasPrefix(string(tag), "Signature: 8a477f597d28d172789f06886806bc55")
-}
-
-func exists(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
 }
 
 // maxLockFile bounds a file that is read whole.
@@ -132,7 +128,7 @@ func readFile(path string) ([]byte, error) {
 }
 
 // within returns a context that ends after a time, with a cause that names the setting.
-func within(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+func withTimeout(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, limit, errors.New("it took too long (see warm.timeout)"))
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -17,16 +18,16 @@ type route struct {
 
 func (s *Server) table() []route {
 	return []route{
-		{http.MethodGet, "/v1/status", answer(func(*http.Request) (api.Status, error) { return s.Backend.Status(), nil })},
-		{http.MethodPost, "/v1/save", post(s.Backend.Save)},
-		{http.MethodPost, "/v1/rewind", post(s.Backend.Rewind)},
-		{http.MethodPost, "/v1/fill", post(s.Backend.Fill)},
-		{http.MethodPost, "/v1/sleep", post(s.Backend.Sleep)},
+		{http.MethodGet, "/v1/status", answer(func(*http.Request) (api.Status, error) { return s.Status(), nil })},
+		{http.MethodPost, "/v1/save", post(s.Engine.Save)},
+		{http.MethodPost, "/v1/rewind", post(s.Engine.Rewind)},
+		{http.MethodPost, "/v1/fill", post(s.Engine.Fill)},
+		{http.MethodPost, "/v1/sleep", post(s.Sleeper.Sleep)},
 		{http.MethodPost, "/v1/activity", post(s.activity)},
 		{http.MethodPost, "/v1/holds", post(s.hold)},
 		{http.MethodDelete, "/v1/holds", answer(s.drop)},
-		{http.MethodGet, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.Prompt() })},
-		{http.MethodPost, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Backend.TakePrompt() })},
+		{http.MethodGet, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Prompts.Latest() })},
+		{http.MethodPost, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Prompts.Take(time.Now()) })},
 		{http.MethodGet, "/v1/snapshots", answer(s.list)},
 		{http.MethodGet, "/v1/snapshot", answer(s.show)},
 		{http.MethodGet, "/v1/diff", answer(s.diff)},
@@ -89,12 +90,12 @@ func post[Request, Reply any](do func(context.Context, Request) (Reply, error)) 
 }
 
 func (s *Server) activity(ctx context.Context, report api.ActivityReport) (api.SleepStatus, error) {
-	err := s.Backend.Report(ctx, report)
-	return s.Backend.Status().SleepStatus, err
+	err := s.Engine.Report(ctx, report)
+	return s.Status().SleepStatus, err
 }
 
 func (s *Server) hold(_ context.Context, request api.HoldRequest) (api.Hold, error) {
-	return s.Backend.Hold(request)
+	return s.Sleeper.Hold(request)
 }
 
 func (s *Server) drop(r *http.Request) (api.SleepStatus, error) {
@@ -102,8 +103,8 @@ func (s *Server) drop(r *http.Request) (api.SleepStatus, error) {
 	if name == "" {
 		return api.SleepStatus{}, api.Errorf(api.CodeUsage, "name the hold, as in /v1/holds?name=tests").WithHint(requestHint)
 	}
-	err := s.Backend.Drop(name)
-	return s.Backend.Status().SleepStatus, err
+	err := s.Sleeper.Drop(name)
+	return s.Status().SleepStatus, err
 }
 
 func (s *Server) events(w http.ResponseWriter, r *http.Request) {
@@ -113,7 +114,7 @@ func (s *Server) events(w http.ResponseWriter, r *http.Request) {
 	if connection.Flush() != nil {
 		return
 	}
-	err := s.Backend.Events(r.Context(), func(event api.Event) error {
+	err := s.Sleeper.Events(r.Context(), func(event api.Event) error {
 		startWrite(w)
 		if err := json.NewEncoder(w).Encode(event); err != nil {
 			return err

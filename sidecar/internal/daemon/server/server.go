@@ -16,27 +16,37 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// Backend does what the routes ask.
-type Backend interface {
-	Status() api.Status
+// Engine does what changes the workspace or the store.
+type Engine interface {
 	Save(context.Context, api.SaveRequest) (api.Saved, error)
 	Rewind(context.Context, api.RewindRequest) (api.Rewound, error)
 	Fill(context.Context, api.FillRequest) (api.Filled, error)
-	Sleep(context.Context, api.SleepRequest) (api.Decided, error)
 	Report(context.Context, api.ActivityReport) error
+}
+
+// Sleeper carries out the sleep policy.
+type Sleeper interface {
+	Sleep(context.Context, api.SleepRequest) (api.Decided, error)
 	Hold(api.HoldRequest) (api.Hold, error)
 	Drop(name string) error
-	Prompt() (api.Briefing, error)
-	TakePrompt() (api.Briefing, error)
 	Events(ctx context.Context, send func(api.Event) error) error
+}
+
+// Prompts holds what the agent is to be told.
+type Prompts interface {
+	Latest() (api.Briefing, error)
+	Take(now time.Time) (api.Briefing, error)
 }
 
 // patience is how long a client may take to send a request, or to accept a reply.
 var patience = 10 * time.Second
 
-// Server serves one backend.
+// Server serves one sidecar.
 type Server struct {
-	Backend Backend
+	Status  func() api.Status
+	Engine  Engine
+	Sleeper Sleeper
+	Prompts Prompts
 	Stored  Stored
 	Metrics http.Handler
 	// UID is the user who is served besides root.

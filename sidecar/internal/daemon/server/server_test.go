@@ -33,7 +33,8 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // slowBackend stands for work that outlasts a client's deadlines. The routes are tested end to end.
 type slowBackend struct {
-	Backend
+	Engine
+	Sleeper
 	started, ended chan struct{}
 }
 
@@ -78,11 +79,13 @@ func listen(t *testing.T) (string, net.Listener) {
 	return path, listener
 }
 
-func serve(t *testing.T, backend Backend, listener net.Listener) (stop func()) {
+func serve(t *testing.T, backend *slowBackend, listener net.Listener) (stop func()) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error, 1)
-	go func() { served <- (&Server{Backend: backend, UID: os.Geteuid(), Log: quiet}).Serve(ctx, listener) }()
+	go func() {
+		served <- (&Server{Status: backend.Status, Engine: backend, Sleeper: backend, UID: os.Geteuid(), Log: quiet}).Serve(ctx, listener)
+	}()
 	t.Cleanup(func() {
 		if err := <-served; err != nil {
 			t.Error(err)
@@ -239,7 +242,7 @@ func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
 			described[method+" "+path] = true
 		}
 	}
-	for _, route := range (&Server{Backend: newSlowBackend()}).table() {
+	for _, route := range (&Server{Engine: newSlowBackend(), Sleeper: newSlowBackend()}).table() {
 		name := route.method + " " + route.path
 		if !described[name] {
 			t.Errorf("%s is not described", name)

@@ -11,6 +11,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/daemon/server"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // boot is what the service does before it watches: it restores if it must, and waits for the workspace.
@@ -35,10 +36,10 @@ func (r *runner) boot(ctx context.Context) error {
 // restoreOnce restores the session unless it is new, or this VM still has it.
 func (r *runner) restoreOnce(ctx context.Context) error {
 	r.systemd.say("looking for a snapshot to restore")
-	reply, err := r.inChild(ctx, stepCheck, nil)
-	if err == nil && reply.Next != "" {
+	reply, err := r.inChild(ctx, nil)
+	if err == nil && reply.Plan.Action != wake.Nothing {
 		r.systemd.say("restoring")
-		reply, err = r.inChild(ctx, reply.Next, reply.Replaced)
+		reply, err = r.inChild(ctx, &reply.Plan)
 	}
 	switch woken := reply.Woken; {
 	case api.CodeOf(err) == api.CodeTargetHasWork:

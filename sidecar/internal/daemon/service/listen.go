@@ -11,9 +11,9 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/daemon/socket"
-	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 func (r *runner) socketPath() string { return socketPath(r.Config, r.options.Boot, r.startedAsRoot) }
@@ -82,7 +82,7 @@ func (r *runner) listenAsRoot() (net.Listener, error) {
 		return r.activatedListener()
 	}
 	dir := filepath.Dir(r.socketPath())
-	if r.Config.Owner == nil || !config.RootsAlone(dir) || access.Within(dir, r.Config.State) || access.Within(dir, r.Config.AsWritten(r.Config.State)) {
+	if r.Config.Owner == nil || !config.RootsAlone(dir) || paths.Within(dir, r.Config.State) || paths.Within(dir, r.Config.AsWritten(r.Config.State)) {
 		return nil, nil
 	}
 	if err := privilege.MakeDirs(dir, 0o755); err != nil {

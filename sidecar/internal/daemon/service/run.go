@@ -49,7 +49,7 @@ type runner struct {
 	early *earlyListener
 
 	metrics  *metrics.Metrics
-	progress progress
+	progress lastProgress
 }
 
 // Run is the sidecar. When ctx ends it makes a last save, and returns an error if that fails or leaves work out.
@@ -118,11 +118,11 @@ func (r *runner) run(ctx context.Context) error {
 		return err
 	}
 	// Neither is cut short by a signal: the last save needs them anyway.
-	if err := e.Session.RefillSwapped(context.WithoutCancel(ctx)); err != nil {
+	if err := e.Session.RefillLostRoots(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
 	r.systemd.say("scanning the workspace")
-	if err := e.Session.Watch(r.progress.follow(context.WithoutCancel(ctx)), tracking.source()); err != nil {
+	if err := e.Session.Disk.Watch(r.progress.follow(context.WithoutCancel(ctx)), tracking.source()); err != nil {
 		return err
 	}
 	r.progress.clear()
@@ -183,27 +183,34 @@ func (r *runner) open() (net.Listener, *engine.Engine, error) {
 
 // serve runs the policy and the socket until ctx ends. It returns an error if it had to stop for another cause.
 func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Engine, tracking tracking) error {
-	b := &backend{Sleeper: e.Sleeper, engine: e, cfg: r.Config, tracking: tracking, progress: &r.progress}
-	socket := &server.Server{Backend: b, Stored: newStored(e.Session), Metrics: r.metrics.Handler(b.Status), UID: os.Geteuid(), Log: r.log}
-	serving, stop := context.WithCancelCause(ctx)
+	status := func() api.Status {
+		status := e.Status()
+		status.Progress = r.progress.current()
+		status.Tracker, status.TrackerNote = tracking.describe()
+		return status
+	}
+	socket := &server.Server{
+		Status: status, Engine: e, Sleeper: e.Sleeper, Prompts: e.Prompts, Stored: engine.NewStored(e.Session),
+		Metrics: r.metrics.Handler(status), UID: os.Geteuid(), Log: r.log,
+	}
+	serving, stop := context.WithCancelCause(r.progress.follow(ctx))
 	defer stop(nil)
 
 	var loops sync.WaitGroup
-	loops.Go(func() { e.Run(r.progress.follow(serving)) })
+	loops.Go(func() { e.Run(serving) })
 	answer := func(listener net.Listener) { loops.Go(func() { stop(socket.Serve(serving, listener)) }) }
 	answer(listener)
 	loops.Go(func() { r.relisten(serving, answer) })
 	loops.Go(func() { stop(r.supervise(serving, e, tracking)) })
-	loops.Go(func() { r.systemd.showStatus(serving, b.Status) })
+	loops.Go(func() { r.systemd.showStatus(serving, status) })
 	health := e.Healthy
 	r.systemd.health.Store(&health)
 
-	status := b.Status()
-	r.log.Info("watching", "workspace", r.Config.Workspace, "store", r.Config.Store, "session", r.Config.Session, "tracker", status.Tracker)
+	r.log.Info("watching", "workspace", r.Config.Workspace, "store", r.Config.Store, "session", r.Config.Session, "tracker", status().Tracker)
 	if local := r.Config.LocalStore(); local != nil {
 		r.log.Warn("the VM will never be released", "warning", local.Message, "hint", local.Hint)
 	}
-	r.systemd.ready(statusLine(status))
+	r.systemd.ready(statusLine(status()))
 
 	<-serving.Done()
 	r.systemd.stopping(r.Config.Service.ShutdownDeadline.Duration)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 )
 
 // tracking is how the sidecar learns of changes in the workspace. The zero value is fsnotify.
@@ -32,7 +32,7 @@ func (r *runner) track() tracking {
 	return tracking{feed: feed}
 }
 
-func (t tracking) source() session.Source {
+func (t tracking) source() track.Source {
 	if t.feed == nil {
 		return nil
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/store/awskeys"
@@ -113,7 +114,7 @@ func grantDirectories(cfg *config.Config, need Needs) error {
 	var errs []error
 	grant := func(dir string, mode fs.FileMode, marker string) {
 		// A home that is missing is for the system to make, not for tuck to make root's.
-		if home := cfg.Owner.Home; dir != "" && (home == "" || dir == home || !Within(dir, home) || Exists(home)) {
+		if home := cfg.Owner.Home; dir != "" && (home == "" || dir == home || !paths.Within(dir, home) || Exists(home)) {
 			errs = append(errs, privilege.Grant(cfg.Owner, dir, mode, marker))
 		}
 	}

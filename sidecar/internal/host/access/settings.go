@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/api"
@@ -84,11 +83,6 @@ func NeedWorkspace(cfg *config.Config) error {
 		return api.Errorf(api.CodeNoWorkspace, "the workspace %q is not a directory", cfg.Workspace)
 	}
 	return nil
-}
-
-// Within says whether a clean, absolute path is dir or lies beneath it.
-func Within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 }
 
 // Exists says whether a path leads to anything.

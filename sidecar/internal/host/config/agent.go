@@ -17,7 +17,7 @@ func (c *Config) findArchives() {
 	for _, archive := range agent.Archives(agent.Machine{Home: c.AgentHome(), Getenv: os.Getenv}) {
 		archive.Dir = paths.FollowLinks(archive.Dir)
 		overlaps := func(root string) bool {
-			return within(root, archive.Dir) || root != c.Home && within(archive.Dir, root)
+			return paths.Within(root, archive.Dir) || root != c.Home && paths.Within(archive.Dir, root)
 		}
 		if !slices.ContainsFunc(append([]string{c.Workspace, c.Home}, c.Capture.ExtraRoots...), overlaps) {
 			c.Archives = append(c.Archives, archive)

@@ -166,20 +166,15 @@ func (c *Config) AsWritten(resolved string) string {
 func (l *loader) checkOverlap() error {
 	for _, root := range append([]string{l.Workspace, l.Home}, l.Capture.ExtraRoots...) {
 		switch {
-		case within(root, l.State):
+		case paths.Within(root, l.State):
 			return l.errorf("state", "%q holds %q, which is to be saved: give the state a directory of its own", l.State, root)
-		case within(root, l.Store):
+		case paths.Within(root, l.Store):
 			return l.errorf("store", "%q holds %q, which is to be saved: give the store a directory of its own", l.Store, root)
-		case within(root, l.Warm.Store):
+		case paths.Within(root, l.Warm.Store):
 			return l.errorf("warm.store", "%q holds %q, which is to be saved: give the store a directory of its own", l.Warm.Store, root)
 		}
 	}
 	return nil
-}
-
-// within says whether path is dir or lies beneath it. An unset path or a URL is within nothing, and holds nothing.
-func within(path, dir string) bool {
-	return filepath.IsAbs(path) && filepath.IsAbs(dir) && strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
 // enclosingRepository looks for .git itself: asking Git would cost a process on every command, and root must not

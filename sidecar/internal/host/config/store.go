@@ -61,7 +61,7 @@ func (c *Config) LocalStore() *api.Error {
 			WithHint("name another with --store or TUCK_STORE")
 	}
 	for _, root := range append([]string{c.Workspace, c.Home}, c.Capture.ExtraRoots...) {
-		if within(c.Store, root) && nearestStatus(c.Store).Dev == nearestStatus(root).Dev {
+		if paths.Within(c.Store, root) && nearestStatus(c.Store).Dev == nearestStatus(root).Dev {
 			return api.Errorf(api.CodeStoreLocal, "the store %q lies inside %q, and would be lost with it", c.Store, root).
 				WithHint("name a store that outlives this machine; a bucket is written s3://BUCKET/PREFIX")
 		}

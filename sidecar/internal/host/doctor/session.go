@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -32,7 +33,7 @@ func checkSession(ctx context.Context, in Inputs, earlier []api.Check) api.Check
 	newest, err := session.Show(ctx, session.Options{Name: cfg.Session, Store: opened, StoreName: cfg.Store, Identities: in.Identities}, "")
 	switch {
 	case api.CodeOf(err) == api.CodeUnknownSession && store.IsS3(cfg.Store) && len(in.Identities) == 0 && !cfg.Encryption.AllowClear:
-		return newestSnapshot.failed(session.NeedsKey(cfg.Session), makeKey)
+		return newestSnapshot.failed(publish.NeedsKey(cfg.Session), makeKey)
 	case api.CodeOf(err) == api.CodeUnknownSession:
 		return newestSnapshot.ok("%q has no snapshot yet", cfg.Session)
 	case err != nil:

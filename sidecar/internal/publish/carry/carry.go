@@ -65,9 +65,8 @@ type Options struct {
 	Keys    snapshot.Keys
 	TempDir string
 	MaxFile int64
-	// Remember makes a hold outlast the process. Ended hears that a load has ended.
+	// Remember makes a hold outlast the process.
 	Remember func(Hold)
-	Ended    func()
 }
 
 // Carrier uploads one load at a time. It is safe for concurrent use.
@@ -187,7 +186,6 @@ func (c *Carrier) Start(line *snapshot.Line, load Load) *Job {
 	c.job = job
 	go func() {
 		defer close(job.ended)
-		defer c.options.Ended()
 		defer abort()
 		if earlier != nil {
 			earlier.giveWay()

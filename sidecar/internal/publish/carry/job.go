@@ -45,6 +45,9 @@ type Job struct {
 	heard atomic.Bool
 }
 
+// Ended returns a channel that is closed when the job has ended.
+func (j *Job) Ended() <-chan struct{} { return j.ended }
+
 func (j *Job) running() bool {
 	select {
 	case <-j.ended:

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -39,7 +40,7 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 		switch {
 		case c.from != nil && c.to != nil && c.from.isDir() != c.to.isDir():
 			inTheWay, replaced = append(inTheWay, c), c.path
-		case c.to == nil && replaced != "" && within(c.path, replaced):
+		case c.to == nil && replaced != "" && paths.Within(c.path, replaced):
 			inTheWay = append(inTheWay, c)
 		case c.to == nil:
 			removed = append(removed, c)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -72,7 +73,7 @@ func (v vault) keepConfigs(p *plan, from *side) (err error) {
 			continue
 		}
 		for dir, part := range from.parts {
-			if part.Kind == snapshot.CommonDir && within(dir, c.path) {
+			if part.Kind == snapshot.CommonDir && paths.Within(dir, c.path) {
 				err = errors.Join(err, v.keep(filepath.Join(dir, "config")))
 			}
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 const packedRefs = "packed-refs"
@@ -28,7 +29,7 @@ func (e editor) edit(ctx context.Context, c change) ([]byte, error) {
 	rel, moved := c.to.rel, e.from.Roots[0].Path != e.to.Roots[0].Path
 	pointer := moved && (filepath.Base(c.path) == ".git" || c.git && (rel == "gitdir" || rel == "commondir"))
 	config := c.git && (rel == "config" || rel == "config.worktree")
-	if !pointer && !config && (!c.git || rel != packedRefs && (e.gone == "" || !within(rel, "logs"))) {
+	if !pointer && !config && (!c.git || rel != packedRefs && (e.gone == "" || !paths.Within(rel, "logs"))) {
 		return nil, nil
 	}
 	var saved bytes.Buffer

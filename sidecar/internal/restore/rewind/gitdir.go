@@ -11,6 +11,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -30,7 +31,7 @@ func staysInGitDir(at pair) bool {
 		return false
 	}
 	tracking := gitops.Ref{Name: strings.TrimPrefix(rel, "logs/")}.Tracking()
-	return tracking || rel == "FETCH_HEAD" || rel == "shallow" || within(rel, "lfs") && at.to == nil
+	return tracking || rel == "FETCH_HEAD" || rel == "shallow" || paths.Within(rel, "lfs") && at.to == nil
 }
 
 // gitDir is one Git directory of the target.

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // buildIndex returns the target's index, with the statuses that the present one has for the same blobs, so that Git
@@ -83,7 +84,7 @@ func (a *applier) refresh(ctx context.Context, worktree string, e *gitops.IndexE
 		return err
 	}
 	// A file that was kept, or has been written since the save, may hold anything.
-	if !slices.ContainsFunc(a.kept, func(kept string) bool { return within(path, kept) }) && (a.written[path] || st.Ctim.Nano() <= a.saved.UnixNano()) {
+	if !slices.ContainsFunc(a.kept, func(kept string) bool { return paths.Within(path, kept) }) && (a.written[path] || st.Ctim.Nano() <= a.saved.UnixNano()) {
 		e.Stat = gitops.StatOf(&st)
 	}
 	return nil

@@ -67,18 +67,11 @@ func tipsOf(r *mirror.Repository) []gitops.ID {
 
 // absentFrom returns the objects that the repository at commonDir does not have.
 func absentFrom(ctx context.Context, commonDir string, beside *gitops.Scratch, objects []gitops.Named) ([]gitops.Named, error) {
-	probe, err := gitops.NewScratch(filepath.Join(beside.Dir, "probe"), beside.Format)
-	if err != nil {
-		return nil, err
-	}
-	if err := probe.Borrow(&gitops.Repo{CommonDir: commonDir}); err != nil {
-		return nil, err
-	}
 	ids := make([]gitops.ID, len(objects))
 	for i, o := range objects {
 		ids[i] = o.ID
 	}
-	present, _, err := probe.Partition(ctx, ids)
+	present, err := (&gitops.Repo{CommonDir: commonDir, Format: beside.Format}).Present(ctx, filepath.Join(beside.Dir, "probe"), ids)
 	there := gitops.NewIDSet(present)
 	return slices.DeleteFunc(objects, func(o gitops.Named) bool { return there.Has(o.ID) }), err
 }

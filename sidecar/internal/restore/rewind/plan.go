@@ -10,6 +10,7 @@ import (
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -60,12 +61,12 @@ type pair struct {
 // isChosen takes a database's logs along with it.
 func (p *planner) isChosen(path string) bool {
 	return len(p.chosen) == 0 || slices.ContainsFunc(p.chosen, func(chosen string) bool {
-		return within(path, chosen) || database.Of(path) == chosen && isDatabase(chosen)
+		return paths.Within(path, chosen) || database.Of(path) == chosen && isDatabase(chosen)
 	})
 }
 
 func (p *planner) leadsToChosen(path string) bool {
-	return slices.ContainsFunc(p.chosen, func(chosen string) bool { return within(chosen, path) })
+	return slices.ContainsFunc(p.chosen, func(chosen string) bool { return paths.Within(chosen, path) })
 }
 
 // compareAt plans for the part at a path, and all beneath it.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -104,7 +105,7 @@ func (r *rewinding) chooseTops(ctx context.Context, missing []string) (compared 
 		}
 	}
 	r.gitDirs = slices.DeleteFunc(r.gitDirs, func(g gitDir) bool {
-		inside := func(dir string) bool { return within(g.path, dir) }
+		inside := func(dir string) bool { return paths.Within(g.path, dir) }
 		return r.Spared(g.path) || slices.ContainsFunc(missing, inside) || !slices.ContainsFunc(r.tops, inside)
 	})
 	return compared

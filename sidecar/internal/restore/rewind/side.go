@@ -47,10 +47,6 @@ type listing struct {
 	omitted map[string]api.Reason
 }
 
-func within(path, dir string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
 func newSide(m *mirror.Mirror, places mirror.Places) *side {
 	s := &side{
 		Mirror: m, parts: map[string]*mirror.Part{}, readers: map[string]*gitops.Reader{},

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -56,7 +56,7 @@ func (b *bundle) withBlob(entries []gitops.TreeEntry, dir, name string, data []b
 	if len(data) == 0 {
 		return entries
 	}
-	return append(entries, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: b.put(gitops.Blob, data, tree.Join(dir, name))})
+	return append(entries, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: b.put(gitops.Blob, data, paths.Join(dir, name))})
 }
 
 // withTree adds a directory to the state commit's entries, unless it is empty.
@@ -75,18 +75,18 @@ func (b *bundle) recordPart(p *part) (snapshot.Part, gitops.ID) {
 		Entries: top.Entries, Bytes: top.Bytes, Rehomed: p.Root.Host != "",
 	}
 	// A worktree's files have the paths that they have in HEAD, so that Git finds their earlier versions.
-	path := tree.Join(record.Key, snapshot.FilesEntry)
+	path := paths.Join(record.Key, snapshot.FilesEntry)
 	if p.Kind == snapshot.Worktree {
 		path = ""
 	}
 	for _, held := range p.folder.Unstored(b.has) {
 		if data := p.pinned(&held.File); data != nil {
-			b.put(gitops.Blob, *data, tree.Join(path, held.Rel()))
+			b.put(gitops.Blob, *data, paths.Join(path, held.Rel()))
 		} else {
-			b.sendContent(held.Version.Content, tree.Join(path, held.Rel()))
+			b.sendContent(held.Version.Content, paths.Join(path, held.Rel()))
 		}
 	}
-	p.folder.Emit(b.has, path, tree.Join(record.Key, snapshot.NotesEntry), b.put)
+	p.folder.Emit(b.has, path, paths.Join(record.Key, snapshot.NotesEntry), b.put)
 	if top.Tree == "" {
 		top.Tree = b.put(gitops.Tree, nil, path)
 	}

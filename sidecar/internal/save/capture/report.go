@@ -10,9 +10,9 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -41,7 +41,7 @@ func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) err
 	}
 	for _, path := range c.hiddenMounts() {
 		root, _ := c.disk.RootOf(path)
-		rel, _ := tree.Beneath(path, string(root.Path))
+		rel, _ := paths.Beneath(path, string(root.Path))
 		skips = append(skips, api.Skip{Path: root.Name(rel), Reason: api.ReasonUnreadable, Tier: api.TierRepository})
 		capture.Warnings = append(capture.Warnings, fmt.Sprintf("%q was mounted on top of the overlay, where tuck cannot read it: "+
 			"unmount it, or stop tuck, unmount the overlay and mount it first", path))

@@ -7,8 +7,8 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -178,7 +178,7 @@ func (l *listing) encode(path, notesPath string, put func(t gitops.Type, data []
 	}
 	blob := func(name string, data []byte) {
 		if len(data) > 0 {
-			l.subnotes = append(l.subnotes, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: put(gitops.Blob, data, tree.Join(notesPath, name))})
+			l.subnotes = append(l.subnotes, gitops.TreeEntry{Name: name, Mode: gitops.ModeFile, ID: put(gitops.Blob, data, paths.Join(notesPath, name))})
 		}
 	}
 	blob(snapshot.NotesBlob, snapshot.EncodeNotes(l.notes))
@@ -223,7 +223,7 @@ func (f *Folder) Emit(has func(gitops.ID) bool, path, notesPath string, put func
 	for i, it := range f.items {
 		// A directory that is left out and holds nothing has no entry, and so no notes.
 		if name := f.entries[i].Name; it.sub != nil && (it.Left.wanted() || it.sub.Encoded().Entries > 0) {
-			it.sub.Emit(has, tree.Join(path, name), tree.Join(notesPath, snapshot.NotesPrefix+name), put)
+			it.sub.Emit(has, paths.Join(path, name), paths.Join(notesPath, snapshot.NotesPrefix+name), put)
 		}
 	}
 }

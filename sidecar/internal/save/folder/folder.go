@@ -15,6 +15,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
@@ -172,7 +173,7 @@ func (f *File) Path() string { return f.folder.path + "/" + f.Entry.Name }
 
 // Rel returns the path in the part.
 func (f *File) Rel() string {
-	rel, _ := tree.Beneath(f.Path(), f.folder.setting.Path)
+	rel, _ := paths.Beneath(f.Path(), f.folder.setting.Path)
 	return rel
 }
 
@@ -392,7 +393,7 @@ func (f *Folder) At(rel string) *Folder {
 }
 
 func (f *Folder) holder(path string) *Folder {
-	rel, inside := tree.Beneath(filepath.Dir(path), f.path)
+	rel, inside := paths.Beneath(filepath.Dir(path), f.path)
 	if !inside {
 		return nil
 	}

@@ -7,12 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -257,7 +257,7 @@ func (s surveyor) presume(last *Folder, path string, in Inputs) []layout.Entry {
 	}
 	var rels []string
 	for remembered := range s.Memory {
-		if rel, inside := tree.Beneath(remembered, path); inside && rel != "" {
+		if rel, inside := paths.Beneath(remembered, path); inside && rel != "" {
 			rels = append(rels, rel)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // Base is the commit that a checkout is saved on top of, and how the index differs from it.
@@ -179,15 +179,15 @@ func (b *Base) compare(format gitops.Format, index *Dir) {
 		}
 		for _, f := range base.Files {
 			f.Flags = 0 // the base may be sharing an index's directory
-			committed = append(committed, f.entry(tree.Join(rel, f.Name)))
+			committed = append(committed, f.entry(paths.Join(rel, f.Name)))
 		}
 		for _, f := range index.Files {
-			indexed = append(indexed, f.entry(tree.Join(rel, f.Name)))
+			indexed = append(indexed, f.entry(paths.Join(rel, f.Name)))
 			if was := base.File(f.Name); f.Flags&gitops.SkipWorktree != 0 && was != nil && was.Mode != gitops.ModeGitlink {
 				b.Files--
 			}
 		}
-		pairs(base, index, func(name string, base, index *Dir) { walk(tree.Join(rel, name), base, index) })
+		pairs(base, index, func(name string, base, index *Dir) { walk(paths.Join(rel, name), base, index) })
 	}
 	walk("", b.Top, index)
 	byPath := func(a, b gitops.IndexEntry) int {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 )
 
@@ -102,10 +103,10 @@ func (d *Dir) Each(visit func(rel string, f *File)) { d.each("", visit) }
 func (d *Dir) each(rel string, visit func(rel string, f *File)) {
 	d = d.orEmpty()
 	for i := range d.Files {
-		visit(tree.Join(rel, d.Files[i].Name), &d.Files[i])
+		visit(paths.Join(rel, d.Files[i].Name), &d.Files[i])
 	}
 	for _, sub := range d.Dirs {
-		sub.each(tree.Join(rel, sub.Name), visit)
+		sub.each(paths.Join(rel, sub.Name), visit)
 	}
 }
 

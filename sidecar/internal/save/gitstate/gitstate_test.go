@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/shelltest"
 )
@@ -42,7 +43,7 @@ func newReader(t *testing.T) *reader {
 func (r *reader) listing() Listing {
 	l := Listing{GitDir: r.work + "/.git", WorkTree: r.work, Files: map[string]Version{}}
 	shelltest.Must(r.t, filepath.WalkDir(l.GitDir, func(path string, e fs.DirEntry, err error) error {
-		rel, _ := tree.Beneath(path, l.GitDir)
+		rel, _ := paths.Beneath(path, l.GitDir)
 		var st unix.Stat_t
 		switch {
 		case err != nil || e.IsDir() || unix.Lstat(path, &st) != nil:

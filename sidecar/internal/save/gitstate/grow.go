@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // growth is what a history has beyond the one that it was made from.
@@ -82,13 +82,13 @@ func (h *History) nextCommit(scratch *gitops.Scratch, r *Repository, fresh []git
 func lacking(path string, was, now *Dir) (objects []gitops.Named) {
 	for _, f := range now.Files {
 		if same := was.File(f.Name); f.Mode != gitops.ModeGitlink && (same == nil || same.ID != f.ID) {
-			objects = append(objects, gitops.Named{ID: f.ID, Path: tree.Join(path, f.Name)})
+			objects = append(objects, gitops.Named{ID: f.ID, Path: paths.Join(path, f.Name)})
 		}
 	}
 	for _, sub := range now.Dirs {
 		if old := was.Dir(sub.Name); old.orEmpty().Tree != sub.Tree {
-			objects = append(objects, gitops.Named{ID: sub.Tree, Path: tree.Join(path, sub.Name)})
-			objects = append(objects, lacking(tree.Join(path, sub.Name), old, sub)...)
+			objects = append(objects, gitops.Named{ID: sub.Tree, Path: paths.Join(path, sub.Name)})
+			objects = append(objects, lacking(paths.Join(path, sub.Name), old, sub)...)
 		}
 	}
 	return objects

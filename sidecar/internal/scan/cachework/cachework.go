@@ -11,17 +11,16 @@
 package cachework
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 )
 
@@ -54,7 +53,7 @@ func (f *Finder) Find(ctx context.Context, caches []string, known Known) ([]stri
 	}
 	// A restored path may lie in what is no cache until its install has run again.
 	for _, path := range known.Paths {
-		if _, there := statusOf(path); there && !slices.ContainsFunc(caches, func(dir string) bool { return tree.Within(path, dir) }) {
+		if _, there := statusOf(path); there && !slices.ContainsFunc(caches, func(dir string) bool { return paths.Within(path, dir) }) {
 			s.found = append(s.found, path)
 		}
 	}
@@ -113,9 +112,9 @@ func (s *search) anyCache(dir string, top bool) {
 		}
 	case has(entries, ".cargo-ok"): // Cargo writes it once it has unpacked a crate
 		unpacked, _ := statusOf(dir + "/.cargo-ok")
-		s.files(dir, func(st status) bool { return st.mtime > unpacked.mtime })
+		s.files(dir, func(st tree.Times) bool { return st.Mtime > unpacked.Mtime })
 	case strings.Contains(filepath.Base(dir), "@v") && has(entries, "go.mod"): // Go makes a module's files read-only
-		s.files(dir, func(st status) bool { return st.mode&0o200 != 0 })
+		s.files(dir, func(st tree.Times) bool { return st.Mode&0o200 != 0 })
 	default:
 		for _, e := range entries {
 			if path := dir + "/" + e.Name(); s.known[path] {
@@ -128,7 +127,7 @@ func (s *search) anyCache(dir string, top bool) {
 }
 
 // files finds the files beneath a directory that edited selects.
-func (s *search) files(dir string, edited func(status) bool) {
+func (s *search) files(dir string, edited func(tree.Times) bool) {
 	for _, e := range s.list(dir) {
 		path := dir + "/" + e.Name()
 		if e.IsDir() {
@@ -163,21 +162,9 @@ func (s *search) workedIn(dir string) bool {
 
 var commitInLog = regexp.MustCompile(`\t(commit|am|cherry-pick|revert)[: ]`)
 
-// status holds a file's times in nanoseconds. Where a file system does not say when a file was born, its mtime stands in.
-type status struct {
-	born, mtime, ctime, size int64
-	mode                     uint16
-	linked                   bool
-}
-
-func statusOf(path string) (_ status, there bool) {
-	var st unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st) != nil {
-		return status{}, false
-	}
-	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*int64(time.Second) + int64(t.Nsec) }
-	if st.Mask&unix.STATX_BTIME == 0 {
-		st.Btime = st.Mtime
-	}
-	return status{born: nanos(st.Btime), mtime: nanos(st.Mtime), ctime: nanos(st.Ctime), size: int64(st.Size), mode: st.Mode, linked: st.Nlink > 1}, true
+// statusOf lets a file's mtime stand in where the file system does not say when the file was born.
+func statusOf(path string) (_ tree.Times, there bool) {
+	t, there := tree.TimesOf(path)
+	t.Born = cmp.Or(t.Born, t.Mtime)
+	return t, there
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 )
 
 // installRecords are the files, from node_modules, that npm, pnpm and Yarn write when an install ends.
@@ -29,9 +31,9 @@ func (f *Finder) Observe(caches []string) {
 		ends, last := f.installs[dir], int64(0)
 		for _, name := range installRecords {
 			st, there := statusOf(dir + "/" + name)
-			last = max(last, st.mtime)
-			if there && name == installRecords[0] && st.born+int64(time.Second) < st.mtime { // npm writes it again in place
-				ends = append(ends, st.born)
+			last = max(last, st.Mtime)
+			if there && name == installRecords[0] && st.Born+int64(time.Second) < st.Mtime { // npm writes it again in place
+				ends = append(ends, st.Born)
 			}
 		}
 		if last > 0 {
@@ -43,7 +45,7 @@ func (f *Finder) Observe(caches []string) {
 
 // node is a file or a directory in node_modules.
 type node struct {
-	status
+	tree.Times
 	name     string
 	children []node
 	isDir    bool
@@ -65,7 +67,7 @@ func (s *search) readNodes(dir string) (nodes []node, isClone bool) {
 			continue
 		}
 		n := node{name: name, isDir: e.IsDir(), isPackage: holdsPackages && e.IsDir() && !strings.ContainsAny(name[:1], "@.")}
-		n.status, _ = statusOf(dir + "/" + name)
+		n.Times, _ = statusOf(dir + "/" + name)
 		if n.isDir {
 			n.children, n.isClone = s.readNodes(dir + "/" + name)
 		}
@@ -94,8 +96,8 @@ func installEnds(nodes []node, recorded []int64) []int64 {
 	oldest, later := int64(math.MaxInt64), 0
 	var all []*node
 	eachNode(nodes, func(n *node) {
-		all, oldest = append(all, n), min(oldest, n.born)
-		if n.isPackage && n.born > end {
+		all, oldest = append(all, n), min(oldest, n.Born)
+		if n.isPackage && n.Born > end {
 			later++
 		}
 	})
@@ -103,21 +105,21 @@ func installEnds(nodes []node, recorded []int64) []int64 {
 		return recorded
 	}
 	eachNode(nodes, func(n *node) {
-		if n.isDir && n.born <= end { // a file may be older than its package, as a link into a store is
+		if n.isDir && n.Born <= end { // a file may be older than its package, as a link into a store is
 			oldest = -1
 		}
 	})
-	slices.SortFunc(all, func(a, b *node) int { return cmp.Compare(a.born, b.born) })
+	slices.SortFunc(all, func(a, b *node) int { return cmp.Compare(a.Born, b.Born) })
 	if first := slices.IndexFunc(all, func(n *node) bool { return n.isDir }); oldest >= 0 && len(all) > 0 {
-		end = all[max(0, first)].born
+		end = all[max(0, first)].Born
 	}
 	for _, n := range all {
-		if n.born > end+pause {
+		if n.Born > end+pause {
 			break
 		}
-		end = max(end, n.born)
-		if !n.isDir && n.mtime-n.born < pause/10+n.size*10 { // it was still being written
-			end = max(end, n.mtime)
+		end = max(end, n.Born)
+		if !n.isDir && n.Mtime-n.Born < pause/10+n.Size*10 { // it was still being written
+			end = max(end, n.Mtime)
 		}
 	}
 	return []int64{end}
@@ -126,14 +128,14 @@ func installEnds(nodes []node, recorded []int64) []int64 {
 // nodeModules finds what was written after the install that brought its package.
 func (s *search) nodeModules(dir string, recorded []int64) {
 	top := node{isDir: true}
-	top.status, _ = statusOf(dir)
+	top.Times, _ = statusOf(dir)
 	top.children, _ = s.readNodes(dir)
 	ends := installEnds(top.children, recorded)
 	last := ends[len(ends)-1]
 	// A move keeps a file's other times. But chown and chmod change the ctime too, of most files at once.
 	all, touched := 0, 0
 	eachNode(top.children, func(n *node) {
-		if all++; n.ctime > last && n.mtime <= last {
+		if all++; n.Ctime > last && n.Mtime <= last {
 			touched++
 		}
 	})
@@ -143,14 +145,14 @@ func (s *search) nodeModules(dir string, recorded []int64) {
 			n := &parent.children[i]
 			path, packageBorn, end := dir+"/"+n.name, packageBorn, end
 			if n.isPackage {
-				first, _ := slices.BinarySearch(ends, n.born)
-				packageBorn, end = n.born, ends[min(first, len(ends)-1)]
+				first, _ := slices.BinarySearch(ends, n.Born)
+				packageBorn, end = n.Born, ends[min(first, len(ends)-1)]
 			} else if filepath.Base(dir) == "node_modules" || n.name == "node_modules" { // later installs add to it
 				end = last
 			}
-			movedIn := parent.mtime > last && n.ctime > last && n.mtime <= last && (n.isDir || !n.linked) && touched <= all/2
+			movedIn := parent.Mtime > last && n.Ctime > last && n.Mtime <= last && (n.isDir || !n.Linked) && touched <= all/2
 			switch {
-			case s.known[path] && packageBorn <= s.asOf, n.born > end, movedIn, n.isClone && s.workedIn(path), !n.isDir && n.edited(end):
+			case s.known[path] && packageBorn <= s.asOf, n.Born > end, movedIn, n.isClone && s.workedIn(path), !n.isDir && n.edited(end):
 				s.found = append(s.found, path)
 			case n.isDir:
 				visit(path, n, packageBorn, end)
@@ -163,5 +165,5 @@ func (s *search) nodeModules(dir string, recorded []int64) {
 // edited reports whether a file was written after an install's end or, whatever is known of installs, long after it was made.
 func (n *node) edited(end int64) bool {
 	const small, long = 1 << 20, int64(2 * time.Second)
-	return n.mtime > end || n.size < small && n.mtime > n.born+long
+	return n.Mtime > end || n.Size < small && n.Mtime > n.Born+long
 }

@@ -46,7 +46,7 @@ func (s *search) venv(dir string, isCache bool) {
 			default:
 				st, _ := statusOf(path)
 				file, isListed := listed[path]
-				if isListed && (st.mtime > file.installed || s.known[path]) && file.differs(path) || !isListed && (s.known[path] || st.mtime < first || st.mtime > last) {
+				if isListed && (st.Mtime > file.installed || s.known[path]) && file.differs(path) || !isListed && (s.known[path] || st.Mtime < first || st.Mtime > last) {
 					s.found = append(s.found, path)
 				}
 			}
@@ -71,12 +71,12 @@ func (s *search) venv(dir string, isCache bool) {
 func venvCreation(dir string) (first, last int64) {
 	const slack = int64(time.Second)
 	config, _ := statusOf(dir + "/pyvenv.cfg")
-	last = config.mtime
+	last = config.Mtime
 	for _, name := range []string{"activate.csh", "activate.fish"} {
 		script, _ := statusOf(dir + "/bin/" + name)
-		last = max(last, script.mtime)
+		last = max(last, script.Mtime)
 	}
-	return min(config.born, config.mtime) - slack, last + slack
+	return min(config.Born, config.Mtime) - slack, last + slack
 }
 
 // readRecords returns the files that pip and uv have installed, by their absolute paths.
@@ -96,9 +96,9 @@ func readRecords(dir string) map[string]listedFile {
 			reader.FieldsPerRecord = -1
 			rows, _ := reader.ReadAll()
 			for _, row := range rows {
-				listed[filepath.Join(base, row[0])] = listedFile{st.mtime, strings.Join(row[1:min(2, len(row))], "")}
+				listed[filepath.Join(base, row[0])] = listedFile{st.Mtime, strings.Join(row[1:min(2, len(row))], "")}
 			}
-			listed[record] = listedFile{installed: st.mtime}
+			listed[record] = listedFile{installed: st.Mtime}
 		}
 	}
 	return listed

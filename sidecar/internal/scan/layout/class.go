@@ -7,11 +7,11 @@ import (
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -56,13 +56,13 @@ type Class struct {
 func (c *Class) Part() Part { return c.part.Value() }
 
 func (p Part) place(path string) exclude.Place {
-	rel, _ := tree.Beneath(path, string(p.Root.Path))
+	rel, _ := paths.Beneath(path, string(p.Root.Path))
 	return exclude.Place{Path: rel, InHome: p.Root.Kind == snapshot.Home}
 }
 
 // credential reports whether a path must not leave the VM.
 func (p Part) credential(path string) bool {
-	if rel, inHome := tree.Beneath(path, p.home); p.home != "" && inHome && p.rules.Credential(exclude.Place{Path: rel, InHome: true}) {
+	if rel, inHome := paths.Beneath(path, p.home); p.home != "" && inHome && p.rules.Credential(exclude.Place{Path: rel, InHome: true}) {
 		return true
 	}
 	return p.rules.Credential(p.place(path))
@@ -120,7 +120,7 @@ func (c *Class) Secrets(path string, tracked bool) content.Secrets {
 	case c.Part().rules.GitConfig(c.Part().place(path)):
 		return content.InGitConfig
 	case c.gitFiles != "":
-		rel, _ := tree.Beneath(path, c.gitFiles)
+		rel, _ := paths.Beneath(path, c.gitFiles)
 		return content.SecretsInGitDir(rel)
 	}
 	return content.NoSecrets

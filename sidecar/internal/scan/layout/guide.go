@@ -12,9 +12,9 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/content"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -57,7 +57,7 @@ func (g guide) Classify(parent *Class, path string) (class Class, enter bool) {
 }
 
 func (d *Disk) trackedAt(part Part, path string) *gitstate.Dir {
-	rel, _ := tree.Beneath(path, part.Path)
+	rel, _ := paths.Beneath(path, part.Path)
 	return d.tracked[part.Path].At(rel)
 }
 
@@ -77,7 +77,7 @@ func (g guide) top(kind snapshot.PartKind, path, gitDir string) Class {
 // namedGitDir reports whether a directory is where a Git directory is expected.
 func (g guide) namedGitDir(parent *Class, path string) bool {
 	outer := parent.Part()
-	rel, _ := tree.Beneath(path, outer.Path)
+	rel, _ := paths.Beneath(path, outer.Path)
 	nested := outer.Kind != snapshot.Worktree && (strings.HasPrefix(rel, "modules/") || strings.HasPrefix(rel, "worktrees/"))
 	return nested || g.gitDirs[path] || filepath.Base(path) == ".git"
 }
@@ -129,11 +129,11 @@ func (g guide) Wants(class *Class, path string, st *unix.Stat_t) bool {
 		return class.needs(path)
 	}
 	if class.gitFiles != "" && class.Part().Kind != snapshot.Worktree {
-		rel, _ := tree.Beneath(path, class.Part().Path)
+		rel, _ := paths.Beneath(path, class.Part().Path)
 		return inGitDir(rel) && (g.root.Host == "" || st.Mode&unix.S_IFMT != unix.S_IFDIR || g.belongsToHost(path))
 	}
 	// An empty file system's own directory is root's, and a restore's is never work.
-	rel, _ := tree.Beneath(path, string(g.root.Path))
+	rel, _ := paths.Beneath(path, string(g.root.Path))
 	return rel != snapshot.Unfinished && (rel != "lost+found" || st.Uid != 0 || st.Mode&0o777 != 0o700)
 }
 
@@ -195,7 +195,7 @@ func (d *Disk) usable(gitDir string) bool {
 
 func (d *Disk) inUnusable(path string) bool {
 	for gitDir := range d.unusable {
-		if tree.Within(path, strings.TrimSuffix(gitDir, "/.git")) {
+		if paths.Within(path, strings.TrimSuffix(gitDir, "/.git")) {
 			return true
 		}
 	}
@@ -205,14 +205,9 @@ func (d *Disk) inUnusable(path string) bool {
 // evidence looks in and around the directory at this path.
 type evidence string
 
-func exists(path string) bool {
-	var st unix.Stat_t
-	return unix.Lstat(path, &st) == nil
-}
+func (e evidence) Inside(name string) bool { return paths.Exists(string(e) + "/" + name) }
 
-func (e evidence) Inside(name string) bool { return exists(string(e) + "/" + name) }
-
-func (e evidence) Beside(name string) bool { return exists(filepath.Dir(string(e)) + "/" + name) }
+func (e evidence) Beside(name string) bool { return paths.Exists(filepath.Dir(string(e)) + "/" + name) }
 
 func (e evidence) CacheTag() bool {
 	const signature = "Signature: 8a477f597d28d172789f06886806bc55"

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -106,7 +107,7 @@ func (d Disk) Apply(ctx context.Context, marks []Mark) (Disk, []string, error) {
 	// A repository that was given up on gets another chance when something in it changes, or it moves.
 	maps.DeleteFunc(d.unusable, func(gitDir, _ string) bool {
 		return slices.ContainsFunc(marks, func(m Mark) bool {
-			return m.Ask&tree.Touch != 0 && (tree.Within(m.Path, gitDir) || tree.Within(gitDir, m.Path))
+			return m.Ask&tree.Touch != 0 && (paths.Within(m.Path, gitDir) || paths.Within(gitDir, m.Path))
 		})
 	})
 	return d.update(ctx, slices.Concat(marks, d.unwatched()))
@@ -216,7 +217,7 @@ func (d Disk) route(mark Mark, add func(root Root, rel string, ask tree.Ask)) {
 	if !found {
 		return
 	}
-	rel, _ := tree.Beneath(mark.Path, string(root.Path))
+	rel, _ := paths.Beneath(mark.Path, string(root.Path))
 	top := d.tops[root]
 	above, _ := top.Nearest(strings.TrimSuffix(rel[:strings.LastIndexByte(rel, '/')+1], "/"))
 	if above.Dir == nil || above.Dir.Class.Part().Kind == snapshot.Worktree || rel == "" && mark.Ask == 0 {
@@ -229,9 +230,9 @@ func (d Disk) route(mark Mark, add func(root Root, rel string, ask tree.Ask)) {
 	}
 	// Git changes several files as one step, so its directory is always looked at whole.
 	gitDir := above.Dir.Class.Part().Path
-	if inner, _ := tree.Beneath(mark.Path, gitDir); inGitDir(inner) {
+	if inner, _ := paths.Beneath(mark.Path, gitDir); inGitDir(inner) {
 		add(root, rel, mark.Ask)
-		if outer, _ := tree.Beneath(gitDir, string(root.Path)); mark.Ask != 0 && inner != "index" {
+		if outer, _ := paths.Beneath(gitDir, string(root.Path)); mark.Ask != 0 && inner != "index" {
 			add(root, outer, tree.Deep)
 		}
 	}
@@ -240,7 +241,7 @@ func (d Disk) route(mark Mark, add func(root Root, rel string, ask tree.Ask)) {
 // RootOf returns the innermost root that holds a path.
 func (d Disk) RootOf(path string) (best Root, found bool) {
 	for _, root := range d.roots {
-		if tree.Within(path, string(root.Path)) && len(root.Path) > len(best.Path) {
+		if paths.Within(path, string(root.Path)) && len(root.Path) > len(best.Path) {
 			best, found = root, true
 		}
 	}
@@ -250,7 +251,7 @@ func (d Disk) RootOf(path string) (best Root, found bool) {
 // Lookup returns the entry at a path, or nil.
 func (d Disk) Lookup(path string) *Entry {
 	root, _ := d.RootOf(path)
-	rel, _ := tree.Beneath(path, string(root.Path))
+	rel, _ := paths.Beneath(path, string(root.Path))
 	top := d.tops[root]
 	if e, rest := top.Nearest(rel); rest == "" && e.Mode != 0 {
 		return e
@@ -261,10 +262,10 @@ func (d Disk) Lookup(path string) *Entry {
 // Covers reports whether a file at a path is mirrored, or would be.
 func (d Disk) Covers(path string) bool {
 	root, found := d.RootOf(path)
-	rel, _ := tree.Beneath(path, string(root.Path))
+	rel, _ := paths.Beneath(path, string(root.Path))
 	top := d.tops[root]
 	e, rest := top.Nearest(rel)
-	return found && (rest == "" || e.Dir != nil && !e.Dir.Class.narrow) && !slices.ContainsFunc(d.settings.Private, func(dir string) bool { return tree.Within(path, dir) })
+	return found && (rest == "" || e.Dir != nil && !e.Dir.Class.narrow) && !slices.ContainsFunc(d.settings.Private, func(dir string) bool { return paths.Within(path, dir) })
 }
 
 // Roots returns the roots that a manifest lists: those of the settings, then the worktrees beside the workspace.
@@ -289,7 +290,7 @@ func (d Disk) Paths() (paths []string) {
 func (d Disk) Caches() (caches []api.Skip) {
 	d.landmarks(func(path string, e *Entry) {
 		if class := &e.Dir.Class; class.Left == api.ReasonCache {
-			rel, _ := tree.Beneath(path, string(class.Part().Root.Path))
+			rel, _ := paths.Beneath(path, string(class.Part().Root.Path))
 			caches = append(caches, api.Skip{Path: class.Part().Root.Name(rel), Reason: class.Left, Tier: api.TierNever, Rebuild: class.Rebuild})
 		}
 	})
@@ -299,7 +300,7 @@ func (d Disk) Caches() (caches []api.Skip) {
 // CacheDirs returns the absolute paths of the caches that lie in no other.
 func (d Disk) CacheDirs() (dirs []string) {
 	d.landmarks(func(path string, e *Entry) {
-		if e.Dir.Class.Left == api.ReasonCache && (len(dirs) == 0 || !tree.Within(path, dirs[len(dirs)-1])) {
+		if e.Dir.Class.Left == api.ReasonCache && (len(dirs) == 0 || !paths.Within(path, dirs[len(dirs)-1])) {
 			dirs = append(dirs, path)
 		}
 	})

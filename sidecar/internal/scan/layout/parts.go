@@ -13,6 +13,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -105,7 +106,7 @@ func (d Disk) mend(parts map[string]Placed) (Disk, []Mark) {
 		p := parts[path]
 		missing := p.missingGitDir(parts)
 		hosted := slices.ContainsFunc(roots, func(r Root) bool {
-			return r.Host != "" && tree.Within(missing, string(r.Path)) && !slices.Contains(d.roots, r)
+			return r.Host != "" && paths.Within(missing, string(r.Path)) && !slices.Contains(d.roots, r)
 		})
 		switch {
 		case missing == "":
@@ -260,13 +261,13 @@ func (d Disk) group(parts map[string]Placed) ([]Group, error) {
 
 // locate says where a part is restored. A Git directory outside the roots goes into its host.
 func locate(p Placed, parts map[string]Placed, roots []snapshot.Root) Placed {
-	rel, _ := tree.Beneath(p.Path, string(p.Root.Path))
+	rel, _ := paths.Beneath(p.Path, string(p.Root.Path))
 	if p.Root.Host == "" {
 		p.At, p.In = snapshot.Location{Root: slices.Index(roots, p.Root.Root), Path: api.Path(rel)}, p.Root.Root
 		return p
 	}
 	host := locate(parts[p.Root.Host], parts, roots)
-	if own, ok := tree.Beneath(p.Path, host.GitDir); ok {
+	if own, ok := paths.Beneath(p.Path, host.GitDir); ok {
 		rel = own
 	}
 	p.At, p.In = snapshot.Location{Root: host.At.Root, Path: api.Path(path.Join(string(host.At.Path), ".git", rel))}, host.In

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -39,13 +40,13 @@ func listingOf(gitDir string, top *Dir) gitstate.Listing {
 		for i := range dir.Entries {
 			switch e := &dir.Entries[i]; {
 			case e.Dir != nil && !e.Dir.Class.Top:
-				add(tree.Join(rel, e.Name), e.Dir)
-			case e.Kind() == unix.S_IFIFO && gitops.Reads(tree.Join(rel, e.Name)):
-				listing.Pipe = tree.Join(rel, e.Name)
+				add(paths.Join(rel, e.Name), e.Dir)
+			case e.Kind() == unix.S_IFIFO && gitops.Reads(paths.Join(rel, e.Name)):
+				listing.Pipe = paths.Join(rel, e.Name)
 			case rel == "" && e.Name == "index":
 				listing.Index = gitstate.Version{Status: e.Status, Touches: e.Touches}
 			case e.Kind() == unix.S_IFREG:
-				listing.Files[tree.Join(rel, e.Name)] = gitstate.Version{Status: e.Status, Touches: e.Touches}
+				listing.Files[paths.Join(rel, e.Name)] = gitstate.Version{Status: e.Status, Touches: e.Touches}
 			}
 		}
 	}
@@ -87,7 +88,7 @@ func (d Disk) Track(ctx context.Context, tracked map[string]*gitstate.Dir, ignor
 	suspects := map[Part][]string{}
 	d.landmarks(func(path string, e *Entry) {
 		if class := &e.Dir.Class; (class.Left == api.ReasonCache || class.source) && next.trackedAt(class.Part(), path) != nil {
-			rel, _ := tree.Beneath(path, class.Part().Path)
+			rel, _ := paths.Beneath(path, class.Part().Path)
 			suspects[class.Part()] = append(suspects[class.Part()], rel)
 		}
 	})

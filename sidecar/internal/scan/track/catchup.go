@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/layout"
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/scan/writers"
@@ -137,7 +138,7 @@ func (t *Tracker) poll(ctx context.Context, m Mirror) error {
 func (t *Tracker) FindWriters(m Mirror) (found func() []writers.File) {
 	roots, _ := m.Roots()
 	if _, source := t.watchers(); source != nil {
-		roots = slices.DeleteFunc(roots, func(root string) bool { return withinAny(root, t.options.Workspace) })
+		roots = slices.DeleteFunc(roots, func(root string) bool { return paths.WithinAny(root, t.options.Workspace) })
 	}
 	found = sync.OnceValue(func() []writers.File {
 		files, _ := t.finder.Find(roots...) // without /proc, a mapped file shows its changes to the next audit

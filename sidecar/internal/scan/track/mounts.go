@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // mountTable follows the mounts in the roots and above them. The kernel sends no inotify event for a mount, and a watch on
@@ -56,10 +58,10 @@ func readMounts(roots []string) map[string]mount {
 
 // affected returns the paths in the roots that show something else when a mount comes or goes at a point.
 func affected(point string, roots []string) []string {
-	if withinAny(point, roots...) {
+	if paths.WithinAny(point, roots...) {
 		return []string{point}
 	}
-	return slices.DeleteFunc(slices.Clone(roots), func(root string) bool { return !withinAny(root, point) })
+	return slices.DeleteFunc(slices.Clone(roots), func(root string) bool { return !paths.WithinAny(root, point) })
 }
 
 // refresh calls changed with each path that a mount or an unmount has affected since the last call. From then on, it

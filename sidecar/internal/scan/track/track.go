@@ -9,13 +9,12 @@ import (
 	"context"
 	"math"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/tuck/tuck/journal"
-	"github.com/tuck/tuck/sidecar/internal/scan/tree"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/scan/writers"
 )
 
@@ -141,10 +140,6 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-func withinAny(path string, dirs ...string) bool {
-	return slices.ContainsFunc(dirs, func(dir string) bool { return tree.Within(path, dir) })
-}
-
 // mark records a change as it happens.
 func (t *Tracker) mark(path string, tree bool) {
 	t.mu.Lock()
@@ -155,7 +150,7 @@ func (t *Tracker) mark(path string, tree bool) {
 	// `git status` rewrites the index, and is no sign of work.
 	name := filepath.Base(path)
 	refresh := strings.Contains(path, "/.git/") && (name == "index" || strings.HasSuffix(name, ".lock") || strings.HasPrefix(name, "sharedindex"))
-	if withinAny(path, t.work...) && !refresh {
+	if paths.WithinAny(path, t.work...) && !refresh {
 		t.lastWrite = time.Now()
 	}
 	signal(t.changed)
@@ -174,7 +169,7 @@ func (t *Tracker) matters(path string) bool {
 		}
 		rest = rest[:slash]
 	}
-	return !withinAny(path, t.options.Private...)
+	return !paths.WithinAny(path, t.options.Private...)
 }
 
 // record journals a mark, and reports whether the path matters to the journal.
@@ -201,7 +196,7 @@ func (t *Tracker) record(path string, tree bool) bool {
 
 // sourced reports whether the source, and not the watcher, reports a path.
 func (t *Tracker) sourced(path string) bool {
-	return t.source != nil && withinAny(path, t.options.Workspace)
+	return t.source != nil && paths.WithinAny(path, t.options.Workspace)
 }
 
 func (t *Tracker) doubt(why string) {

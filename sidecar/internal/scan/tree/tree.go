@@ -8,6 +8,7 @@ package tree
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -123,27 +124,25 @@ func (e *Entry[Class]) NamesOf(path string, inodes map[uint64]bool) (paths []str
 	return paths
 }
 
-// Beneath returns path relative to dir, if it is dir or lies under it.
-func Beneath(path, dir string) (rel string, ok bool) {
-	if path == dir {
-		return "", true
-	}
-	if len(path) > len(dir) && path[len(dir)] == '/' && path[:len(dir)] == dir {
-		return path[len(dir)+1:], true
-	}
-	return "", false
+// Times is a status with the time of the file's birth, which is 0 if the file system does not say.
+type Times struct {
+	Status
+	Born int64
+	Mode uint16
+	// Linked means that the file has other names.
+	Linked bool
 }
 
-// Within reports whether path is dir or lies under it.
-func Within(path, dir string) bool {
-	_, ok := Beneath(path, dir)
-	return ok
-}
-
-// Join adds a name to a relative path, which may be empty.
-func Join(dir, name string) string {
-	if dir == "" {
-		return name
+// TimesOf does not follow a link.
+func TimesOf(path string) (t Times, there bool) {
+	var st unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_BTIME, &st) != nil {
+		return t, false
 	}
-	return dir + "/" + name
+	nanos := func(t unix.StatxTimestamp) int64 { return t.Sec*int64(time.Second) + int64(t.Nsec) }
+	t = Times{Status: Status{Size: int64(st.Size), Mtime: nanos(st.Mtime), Ctime: nanos(st.Ctime), Ino: st.Ino}, Mode: st.Mode, Linked: st.Nlink > 1}
+	if st.Mask&unix.STATX_BTIME != 0 {
+		t.Born = nanos(st.Btime)
+	}
+	return t, true
 }

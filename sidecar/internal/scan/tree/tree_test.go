@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/shelltest"
 )
 
@@ -84,10 +85,10 @@ func (m *mirror) change(script string, ask Ask, rels ...string) (changed, listed
 
 func describe(rel string, dir *Dir[int]) (lines []string) {
 	for _, e := range dir.Entries {
-		line := fmt.Sprintf("%s %o %v", Join(rel, e.Name), e.Mode, e.Status)
+		line := fmt.Sprintf("%s %o %v", paths.Join(rel, e.Name), e.Mode, e.Status)
 		if e.Dir != nil {
 			line += fmt.Sprint(" class ", e.Dir.Class, e.Dir.notable)
-			lines = append(lines, describe(Join(rel, e.Name), e.Dir)...)
+			lines = append(lines, describe(paths.Join(rel, e.Name), e.Dir)...)
 		}
 		lines = append(lines, line)
 	}

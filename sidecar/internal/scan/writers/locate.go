@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // A locator turns a writer's name for a file into this process's. They differ when the writer is in a container that
@@ -44,7 +46,7 @@ func (l *locator) locate(p process, h holding) (File, bool) {
 
 func (l *locator) stat(path string, h holding) (File, bool) {
 	var st unix.Stat_t
-	wanted := slices.ContainsFunc(l.roots, func(root string) bool { return within(path, root) })
+	wanted := slices.ContainsFunc(l.roots, func(root string) bool { return paths.Within(path, root) })
 	if !wanted || unix.Lstat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return File{}, false
 	}
@@ -52,19 +54,19 @@ func (l *locator) stat(path string, h holding) (File, bool) {
 }
 
 // translate returns the paths at which this process may see what another sees at path.
-func (l *locator) translate(p process, path string) (paths []string) {
+func (l *locator) translate(p process, path string) (found []string) {
 	for _, theirs := range l.mountsOf(p) {
-		if !within(path, theirs.Mountpoint) {
+		if !paths.Within(path, theirs.Mountpoint) {
 			continue
 		}
 		onDevice := filepath.Join(theirs.Root, path[len(theirs.Mountpoint):])
 		for _, ours := range l.mountsOf(l.self) {
-			if ours.Major == theirs.Major && ours.Minor == theirs.Minor && within(onDevice, ours.Root) {
-				paths = append(paths, filepath.Join(ours.Mountpoint, onDevice[len(ours.Root):]))
+			if ours.Major == theirs.Major && ours.Minor == theirs.Minor && paths.Within(onDevice, ours.Root) {
+				found = append(found, filepath.Join(ours.Mountpoint, onDevice[len(ours.Root):]))
 			}
 		}
 	}
-	return paths
+	return found
 }
 
 func (l *locator) mountsOf(p process) []*mountinfo.Info {
@@ -75,9 +77,4 @@ func (l *locator) mountsOf(p process) []*mountinfo.Info {
 		}
 	}
 	return l.mounts[p.namespace]
-}
-
-func within(path, dir string) bool {
-	rest, found := strings.CutPrefix(path, dir)
-	return found && (rest == "" || rest[0] == '/' || dir == "/")
 }

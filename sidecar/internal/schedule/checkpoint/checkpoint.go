@@ -8,9 +8,11 @@ package checkpoint
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -20,23 +22,30 @@ type policy interface {
 	Pulse() <-chan struct{}
 	Wants() (checkpoint, now bool)
 	// Admit waits until a checkpoint may start, and says what kind of save it must be. It may call stop later.
-	Admit(ctx context.Context, stop context.CancelFunc) (session.SaveOptions, error)
+	Admit(ctx context.Context, stop context.CancelFunc) (session.Kind, error)
 	// Expect comes before a save, and follow after it. Follow fails if the snapshot does not verify or leaves a block in place.
 	Expect() (follow func(context.Context, session.Saved) error)
 	// Conclude comes after the last save.
 	Conclude(ctx context.Context)
 }
 
+// saver is what checkpoints need of a session.
+type saver interface {
+	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
+	CaptureTurn(ctx context.Context, labels []publish.Label) (store func(context.Context) (session.Saved, error), err error)
+	SaveEnded() <-chan struct{}
+}
+
 // Checkpoints serves one session. It is safe for concurrent use.
 type Checkpoints struct {
-	saver    *Saver
+	saver    saver
 	policy   policy
 	interval time.Duration
 	cpu      func() time.Duration
 }
 
 // New returns checkpoints that come every interval, or never if that is 0. CPU reads a clock of processor time.
-func New(saver *Saver, p policy, interval time.Duration, cpu func() time.Duration) *Checkpoints {
+func New(saver saver, p policy, interval time.Duration, cpu func() time.Duration) *Checkpoints {
 	return &Checkpoints{saver: saver, policy: p, interval: interval, cpu: cpu}
 }
 
@@ -61,7 +70,7 @@ func (c *Checkpoints) Run(ctx context.Context) {
 // await returns true once what the policy wants satisfies ready, and false if ctx or the limit ends first.
 func (c *Checkpoints) await(ctx context.Context, limit <-chan time.Time, ready func(wanted, now bool) bool) bool {
 	for ctx.Err() == nil {
-		pulse, ended := c.policy.Pulse(), c.saver.nextEnd()
+		pulse, ended := c.policy.Pulse(), c.saver.SaveEnded()
 		if ready(c.policy.Wants()) {
 			return true
 		}
@@ -79,29 +88,20 @@ func (c *Checkpoints) await(ctx context.Context, limit <-chan time.Time, ready f
 func (c *Checkpoints) checkpoint(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	options, err := c.policy.Admit(ctx, stop)
+	kind, err := c.policy.Admit(ctx, stop)
 	if err != nil {
 		return err
 	}
 	follow := c.policy.Expect()
-	saved, err := c.saver.Save(ctx, options)
+	saved, err := c.saver.Save(ctx, session.SaveOptions{Kind: kind})
 	if err != nil {
 		return err
 	}
 	return follow(ctx, saved)
 }
 
-// Save saves now, as `tuck save` asks.
-func (c *Checkpoints) Save(ctx context.Context, adopt bool) (api.Saved, error) {
-	return c.save(ctx, session.SaveOptions{Adopt: adopt})
-}
-
-// SaveAs saves now, and labels the snapshot.
-func (c *Checkpoints) SaveAs(ctx context.Context, label session.Label) (api.Saved, error) {
-	return c.save(ctx, session.SaveOptions{Labels: []session.Label{label}})
-}
-
-func (c *Checkpoints) save(ctx context.Context, o session.SaveOptions) (api.Saved, error) {
+// Save saves now, as a person asks.
+func (c *Checkpoints) Save(ctx context.Context, o session.SaveOptions) (api.Saved, error) {
 	follow := c.policy.Expect()
 	saved, err := c.saver.Save(ctx, o)
 	if err != nil {
@@ -113,20 +113,17 @@ func (c *Checkpoints) save(ctx context.Context, o session.SaveOptions) (api.Save
 	return saved.Saved, nil
 }
 
-// Capture reads the present state for a snapshot with labels, and returns once the disk may change. Publish stores it.
-func (c *Checkpoints) Capture(ctx context.Context, labels ...session.Label) (publish func(context.Context) (api.Saved, error), err error) {
+// SaveTurn saves the start or the end of a turn. It calls captured once the disk may change again, and then waits for the store.
+// The session logs a failure, and `tuck status` shows it.
+func (c *Checkpoints) SaveTurn(ctx context.Context, labels []publish.Label, captured func()) {
 	follow := c.policy.Expect()
-	store, err := c.saver.Capture(ctx, session.SaveOptions{Checkpoint: true, Labels: labels})
-	return func(ctx context.Context) (api.Saved, error) {
-		saved, err := store(ctx)
-		if err != nil {
-			return api.Saved{}, err
-		}
-		if err := follow(ctx, saved); err != nil && saved.Complete {
-			saved.Warnings = append(saved.Warnings, "the snapshot was stored, but did not verify: "+err.Error())
-		}
-		return saved.Saved, nil
-	}, err
+	store, err := c.saver.CaptureTurn(ctx, labels)
+	if captured(); err != nil {
+		return
+	}
+	if saved, err := store(ctx); err == nil {
+		_ = follow(ctx, saved)
+	}
 }
 
 // Last makes the last save. Run, and the policy's own loops, must have returned.
@@ -136,8 +133,8 @@ func (c *Checkpoints) Capture(ctx context.Context, labels ...session.Label) (pub
 func (c *Checkpoints) Last(ctx context.Context) (api.Saved, error) {
 	defer c.policy.Conclude(ctx)
 	follow := c.policy.Expect()
-	first, firstErr := c.saver.Save(ctx, session.SaveOptions{Checkpoint: true, Last: true})
-	saved, err := c.saver.Save(ctx, session.SaveOptions{Final: true, Last: true})
+	first, firstErr := c.saver.Save(ctx, session.SaveOptions{Kind: session.CheckpointAtShutdown})
+	saved, err := c.saver.Save(ctx, session.SaveOptions{Kind: session.FinalAtShutdown})
 	switch {
 	case err != nil && firstErr != nil:
 		if ctx.Err() == nil && (api.CodeOf(err) != api.CodeOf(firstErr) || api.CodeOf(err) == api.CodeFailed && err.Error() != firstErr.Error()) {
@@ -149,7 +146,7 @@ func (c *Checkpoints) Last(ctx context.Context) (api.Saved, error) {
 		err = fmt.Errorf("snapshot %s holds every change that was reported, but the audit for others failed: %w", first.ID, err)
 	}
 	if followErr := follow(ctx, saved); followErr != nil && saved.Complete {
-		c.saver.log.Warn("the last snapshot was stored, but did not verify", "error", followErr)
+		slog.Warn("the last snapshot was stored, but did not verify", "error", followErr)
 	}
 	return saved.Saved, err
 }

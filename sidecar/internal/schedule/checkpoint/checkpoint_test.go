@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os/exec"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -37,17 +37,18 @@ func (d *busyDisk) Save(_ context.Context, o session.SaveOptions) (saved session
 	return saved, err
 }
 
-func (d *busyDisk) Capture(ctx context.Context, o session.SaveOptions) (func(context.Context) (session.Saved, error), error) {
-	saved, err := d.Save(ctx, o)
-	return func(context.Context) (session.Saved, error) { return saved, nil }, err
+func (*busyDisk) CaptureTurn(context.Context, []publish.Label) (func(context.Context) (session.Saved, error), error) {
+	return nil, errors.ErrUnsupported
 }
+
+func (*busyDisk) SaveEnded() <-chan struct{} { return nil }
 
 func (*busyDisk) Pulse() <-chan struct{}        { return nil }
 func (*busyDisk) Wants() (checkpoint, now bool) { return true, false }
 func (d *busyDisk) Conclude(context.Context)    { d.concluded = true }
 
-func (*busyDisk) Admit(ctx context.Context, _ context.CancelFunc) (session.SaveOptions, error) {
-	return session.SaveOptions{Checkpoint: true}, ctx.Err()
+func (*busyDisk) Admit(ctx context.Context, _ context.CancelFunc) (session.Kind, error) {
+	return session.Checkpoint, ctx.Err()
 }
 
 func (*busyDisk) Expect() func(context.Context, session.Saved) error {
@@ -55,7 +56,7 @@ func (*busyDisk) Expect() func(context.Context, session.Saved) error {
 }
 
 func (d *busyDisk) checkpoints() *Checkpoints {
-	return New(NewSaver(d, slog.New(slog.DiscardHandler), nil), d, 30*time.Second, func() time.Duration { return d.cpu })
+	return New(d, d, 30*time.Second, func() time.Duration { return d.cpu })
 }
 
 const day = 24 * time.Hour
@@ -112,7 +113,7 @@ func TestTheLastSaveReportsAFailedAudit(t *testing.T) {
 	broken := errors.New("broken")
 	for _, auditFails := range []bool{true, false} {
 		d := &busyDisk{fail: func(o session.SaveOptions) error {
-			if o.Final == auditFails {
+			if (o.Kind == session.FinalAtShutdown) == auditFails {
 				return broken
 			}
 			return nil

@@ -42,7 +42,7 @@ func (s *Sleeper) Report(r api.ActivityReport) error {
 		return api.Errorf(api.CodeUsage, "%d agents are busy already", maxAgents).WithHint("report idle under the same id as busy")
 	}
 	if r.Transcript != "" {
-		s.disk.SetTranscript(r.Transcript)
+		s.publisher.SetTranscript(r.Transcript)
 	}
 	s.noteActivity(func(c *change) {
 		if r.Transcript != "" {

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/warm"
@@ -25,8 +27,8 @@ type porter struct {
 	*ledger
 	disk   watched
 	caches caches
-	// carrying is held by the one call in flight. It is a channel so that a wait can be cancelled.
-	carrying chan struct{}
+	// uploading is held by the one call in flight.
+	uploading *semaphore.Weighted
 	// warnings are those of the last time before a release. They are under the ledger's lock.
 	warnings []string
 }
@@ -63,11 +65,11 @@ func (p *porter) whileIdle(ctx context.Context) {
 
 // keepNow reports whether there is no more to do in this spell.
 func (p *porter) keepNow(ctx context.Context) bool {
-	asOf, status, snapshot := time.Now(), p.disk.Status(), ""
+	asOf, unsaved, status, snapshot := time.Now(), p.disk.Changes().NeedsCheckpoint, p.publisher.Status(), ""
 	if status.Fenced {
 		return true
 	}
-	if !status.NeedsCheckpoint && status.Last != nil {
+	if !unsaved && status.Last != nil {
 		snapshot = status.Last.ID
 	}
 	_, err := p.keep(ctx, snapshot, asOf)
@@ -96,12 +98,10 @@ func (p *porter) beforeRelease(ctx context.Context, snapshot string, asOf time.T
 }
 
 func (p *porter) keep(ctx context.Context, snapshot string, asOf time.Time) (warnings []string, err error) {
-	select {
-	case p.carrying <- struct{}{}:
-		defer func() { <-p.carrying }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	if err := p.uploading.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer p.uploading.Release(1)
 	kept, err := p.caches.KeepCaches(ctx, snapshot, asOf)
 	switch {
 	case ctx.Err() != nil && err != nil, errors.Is(err, session.ErrNothingSaved):

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/briefing"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
@@ -30,7 +30,7 @@ const keepsUnread = "work that tuck cannot read is given up only by `tuck sleep 
 type partialError struct{ skipped api.Skipped }
 
 func (e partialError) Error() string {
-	work := facts.Files(e.skipped)
+	work := briefing.Files(e.skipped)
 	if len(work.First) == 0 {
 		return "the snapshot is partial"
 	}

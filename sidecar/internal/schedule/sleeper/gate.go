@@ -33,31 +33,34 @@ func (g *Gate) Pulse() <-chan struct{} {
 func (g *Gate) Wants() (checkpoint, now bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	last, _ := g.prover.saver.Last()
+	last, _ := g.prover.snapshots.LastSave()
 	mayLift := g.record.Policy.Liftable() && !last.Side && !staysPartial(last.Skipped)
-	return g.dueNow || mayLift || g.witness.disk.Status().NeedsCheckpoint, g.dueNow
+	return g.dueNow || mayLift || g.witness.disk.Changes().NeedsCheckpoint, g.dueNow
 }
 
 // Admit waits until a checkpoint may start, and says what kind of save it must be. The policy calls stop if it needs
 // that save out of the way.
-func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (o session.SaveOptions, err error) {
+func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (kind session.Kind, err error) {
 	admitted := g.await(ctx, func() bool {
 		// A snapshot made after the evidence and before the release would be newer than the one that the VM sleeps on.
 		if p := g.record.Policy; p.Task() != sleep.Wait || p.Phase == sleep.Announcing {
 			return false
 		}
 		g.dueNow, g.prover.stopCheckpoint = false, stop
-		// A checkpoint would go on trusting the remote's last silence.
-		last, _ := g.prover.saver.Last()
-		o.Final = g.record.Policy.Liftable() && last.Skipped.Only(isHistory).Count > 0
-		// A snapshot that may inherit a release, or lift a block, must hold what a final one would.
-		o.Checkpoint, o.Full = !o.Final, g.record.Policy.Phase != sleep.Active
+		switch last, _ := g.prover.snapshots.LastSave(); {
+		case g.record.Policy.Liftable() && last.Skipped.Only(isHistory).Count > 0:
+			kind = session.Final // checkpoints reuse a cached "unreachable", and a final save asks the remote again
+		case g.record.Policy.Phase != sleep.Active:
+			kind = session.FullCheckpoint // its snapshot may inherit a release, or lift a block
+		default:
+			kind = session.Checkpoint
+		}
 		return true
 	})
 	if !admitted {
-		return o, ctx.Err()
+		return kind, ctx.Err()
 	}
-	return o, nil
+	return kind, nil
 }
 
 // Expect is called before a save, and returns the function to call with its snapshot.

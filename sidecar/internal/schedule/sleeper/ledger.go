@@ -12,6 +12,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/hook"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 )
 
 // database is what the sleeper needs of a journal.State.
@@ -21,13 +22,20 @@ type database interface {
 	PutWithOutbox(key string, value any, outbox []journal.Message) error
 }
 
+// publisher is what the sleeper needs of a [publish.Publisher].
+type publisher interface {
+	Status() publish.Status
+	SetTranscript(location string)
+}
+
 // ledger is the policy's state and the outbox, which all the sleeper's parts share. They wait for it to change, and
 // change it through update.
 type ledger struct {
-	opts  Options
-	rules sleep.Rules
-	db    database
-	clock clock
+	opts      Options
+	rules     sleep.Rules
+	db        database
+	publisher publisher
+	clock     clock
 
 	mu     sync.Mutex
 	record record

@@ -4,10 +4,12 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 )
 
 // recordTimeout bounds a write of the release to the store, which may be the very thing that is failing.
@@ -15,7 +17,7 @@ const recordTimeout = 10 * time.Second
 
 // releases is what the notary needs of the store.
 type releases interface {
-	SetRelease(ctx context.Context, r *session.Release) error
+	SetRelease(ctx context.Context, r *publish.Release) error
 }
 
 // notary keeps the store's word on a release in step with the policy's.
@@ -23,8 +25,8 @@ type notary struct {
 	*ledger
 	witness  *witness
 	releases releases
-	// recording orders the writes to the store. It is a channel so that a wait can be cancelled.
-	recording chan struct{}
+	// recording orders the writes to the store.
+	recording *semaphore.Weighted
 	// unrecordErr is under the ledger's lock.
 	unrecordErr error
 }
@@ -33,7 +35,7 @@ type notary struct {
 func (n *notary) release(ctx context.Context, r record) error {
 	p, recorded := r.Policy, false
 	if r.Release == nil { // else the session has passed the release on to the new snapshot
-		err := n.recordRelease(ctx, &session.Release{Snapshot: p.Plan.Snapshot, Fallback: p.Plan.Fallback, Unsaved: r.Plan.Unsaved})
+		err := n.recordRelease(ctx, &publish.Release{Snapshot: p.Plan.Snapshot, Fallback: p.Plan.Fallback, Unsaved: r.Plan.Unsaved})
 		if api.CodeOf(err) == api.CodeFenced {
 			return err
 		}
@@ -47,7 +49,7 @@ func (n *notary) release(ctx context.Context, r record) error {
 		return nil
 	}
 	// A `tuck save` just before the release was recorded has not inherited it, so a restore would pass it over.
-	if last := n.witness.disk.Status().Last; !p.Plan.Fallback && last != nil && last.ID != p.Plan.Snapshot && !last.Released {
+	if last := n.publisher.Status().Last; !p.Plan.Fallback && last != nil && last.ID != p.Plan.Snapshot && !last.Released {
 		return api.Errorf(api.CodeInterrupted, "another save came between the final save and the release")
 	}
 	return n.update(func(c *change) {
@@ -56,7 +58,7 @@ func (n *notary) release(ctx context.Context, r record) error {
 	})
 }
 
-func (n *notary) recordRelease(ctx context.Context, release *session.Release) error {
+func (n *notary) recordRelease(ctx context.Context, release *publish.Release) error {
 	return n.whileRecording(ctx, func(ctx context.Context) error {
 		if err := n.update(func(c *change) { c.InStore = true }); err != nil {
 			return err
@@ -66,12 +68,10 @@ func (n *notary) recordRelease(ctx context.Context, release *session.Release) er
 }
 
 func (n *notary) whileRecording(ctx context.Context, write func(context.Context) error) error {
-	select {
-	case n.recording <- struct{}{}:
-		defer func() { <-n.recording }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := n.recording.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer n.recording.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, recordTimeout)
 	defer cancel()
 	return write(ctx)

@@ -9,19 +9,15 @@ import (
 	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/briefing"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
-// saver makes every save, and remembers how the last one went.
-type saver interface {
-	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
-	Last() (api.Saved, error)
-}
-
 // snapshots is what a proof needs of the store.
 type snapshots interface {
+	Save(ctx context.Context, o session.SaveOptions) (session.Saved, error)
+	LastSave() (api.Saved, error)
 	Snapshots(ctx context.Context) ([]api.Snapshot, error)
 	Verify(ctx context.Context, id string) (api.Verified, error)
 	Lost(ctx context.Context, id string) (paths []api.Path, total int, err error)
@@ -32,7 +28,6 @@ type prover struct {
 	*ledger
 	witness   *witness
 	porter    *porter
-	saver     saver
 	snapshots snapshots
 	// stopCheckpoint ends the checkpoint in flight. It is under the ledger's lock.
 	stopCheckpoint context.CancelFunc
@@ -63,7 +58,7 @@ func (v *prover) verify(ctx context.Context, id string) (api.Verified, error) {
 
 // saveFinal audits the disk and saves it.
 func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
-	saved, err := v.saver.Save(ctx, session.SaveOptions{Final: true})
+	saved, err := v.snapshots.Save(ctx, session.SaveOptions{Kind: session.Final})
 	if err == nil && !v.witness.behind() { // a repository that the save found in a cache is no sign of activity
 		v.set(func() { v.witness.last.work = saved.Work })
 	}
@@ -76,7 +71,7 @@ func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
 
 func (v *prover) proveComplete(p sleep.State, saved session.Saved) {
 	evidence, plan := sleep.Evidence{Snapshot: saved.ID, Work: saved.Work}, plan{}
-	if leftOut := facts.Files(saved.Skipped.Only(isWork)); leftOut.Total > 0 {
+	if leftOut := briefing.Files(saved.Skipped.Only(isWork)); leftOut.Total > 0 {
 		plan.Notice = brief.LeftOut(leftOut)
 		evidence.Topic = topic(plan.Notice)
 	}
@@ -143,7 +138,7 @@ func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 func (v *prover) newestThatVerifies(ctx context.Context, needPoint bool) (api.Verified, error) {
 	snapshots, err := v.snapshots.Snapshots(ctx)
 	if err != nil {
-		return api.Verified{}, fmt.Errorf("look for a recovery point: %w", err)
+		return api.Verified{}, err
 	}
 	var newest api.Verified
 	var firstErr error
@@ -182,8 +177,8 @@ func (v *prover) proveFallback(ctx context.Context, p sleep.State, point api.Sho
 		lost, total = nil, -1
 	}
 	notice := brief.Fallback{
-		Point: facts.Point(point.Snapshot, facts.Files(point.Skipped.Only(isWork))),
-		Cause: p.Cause.Message, Lost: facts.LostFiles(lost, total),
+		Point: briefing.Point(point.Snapshot, briefing.Files(point.Skipped.Only(isWork))),
+		Cause: p.Cause.Message, Lost: briefing.LostFiles(lost, total),
 	}.Notice()
 	v.prove(p,
 		sleep.Evidence{Snapshot: point.ID, Work: work, Fallback: true, Topic: topic(point.ID + notice)},

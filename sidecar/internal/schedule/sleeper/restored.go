@@ -11,7 +11,7 @@ import (
 // Restored starts the policy afresh after a restore, and queues the event.
 func (s *Sleeper) Restored(woken api.Woken, transcript string) {
 	transcript = hook.Clip(transcript)
-	s.disk.SetTranscript(transcript)
+	s.publisher.SetTranscript(transcript)
 	_ = s.update(func(c *change) {
 		c.Transcript = transcript
 		c.apply(sleep.Voided{Why: "the workspace was restored"})

@@ -2,10 +2,13 @@ package sleeper
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/publish"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
@@ -34,9 +37,13 @@ func (w *world) find(id string) *stored {
 	return w.snapshots[slices.IndexFunc(w.snapshots, func(s *stored) bool { return s.id == id })]
 }
 
-func (p *process) Status() (status session.Status) {
+func (p *process) Changes() (status track.Status) {
+	p.w.do(func() { status.NeedsCheckpoint, status.LastWrite = !p.w.upToDate(), p.w.lastWrite })
+	return status
+}
+
+func (p *process) Status() (status publish.Status) {
 	p.w.do(func() {
-		status.NeedsCheckpoint, status.LastWrite = !p.w.upToDate(), p.w.lastWrite
 		if p.w.config.Warm.Caches && len(p.w.snapshots) > 0 {
 			status.Last = &api.Snapshot{ID: p.w.snapshots[0].id}
 		}
@@ -45,7 +52,7 @@ func (p *process) Status() (status session.Status) {
 }
 
 func (p *process) Changed() <-chan struct{}      { return p.changed }
-func (p *process) Healthy(context.Context) error { return nil }
+func (p *process) Barrier(context.Context) error { return nil }
 func (p *process) SetTranscript(string)          {}
 
 func (p *process) Work(context.Context) (work string, _ error) {
@@ -58,17 +65,37 @@ func (p *process) Contents(context.Context) (contents string, _ error) {
 	return contents, nil
 }
 
-func (p *process) Capture(ctx context.Context, o session.SaveOptions) (func(context.Context) (session.Saved, error), error) {
-	saved, err := p.Save(ctx, o)
-	return func(context.Context) (session.Saved, error) { return saved, nil }, err
+func (p *process) CaptureTurn(context.Context, []publish.Label) (func(context.Context) (session.Saved, error), error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (p *process) LastSave() (saved api.Saved, err error) {
+	p.w.do(func() { saved, err = p.last, p.lastErr })
+	return saved, err
+}
+
+func (p *process) SaveEnded() (ended <-chan struct{}) {
+	p.w.do(func() { ended = p.saveEnded })
+	return ended
 }
 
 func (p *process) Save(ctx context.Context, o session.SaveOptions) (session.Saved, error) {
+	saved, err := p.save(ctx, o)
+	if err == nil || ctx.Err() == nil {
+		p.w.do(func() {
+			close(p.saveEnded)
+			p.last, p.lastErr, p.saveEnded = saved.Saved, err, make(chan struct{})
+		})
+	}
+	return saved, err
+}
+
+func (p *process) save(ctx context.Context, o session.SaveOptions) (session.Saved, error) {
 	w := p.w
 	var next *stored
 	var unchanged, side bool
 	err := p.local(func() error {
-		if w.saves++; o.Final {
+		if w.saves++; o.Kind == session.Final || o.Kind == session.FinalAtShutdown {
 			w.tries++
 			w.note("try", nil, api.Event{})
 		} else {
@@ -131,7 +158,7 @@ func (p *process) Lost(_ context.Context, id string) (paths []api.Path, _ int, _
 	return paths, len(paths), nil
 }
 
-func (p *process) SetRelease(ctx context.Context, r *session.Release) error {
+func (p *process) SetRelease(ctx context.Context, r *publish.Release) error {
 	return p.request(ctx, true, func() error {
 		if p.w.fenced {
 			return errFenced

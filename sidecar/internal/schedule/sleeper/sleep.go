@@ -12,7 +12,7 @@ import (
 // Sleep runs the policy now, and waits for its end. The policy goes on if ctx ends first.
 func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, error) {
 	// A write from before the request must not pass for one during the final save.
-	if err := s.disk.Healthy(ctx); err != nil {
+	if err := s.disk.Barrier(ctx); err != nil {
 		return api.Decided{}, err
 	}
 	s.witness.overlook(ctx)

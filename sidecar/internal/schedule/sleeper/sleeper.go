@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/internal/hook"
@@ -46,14 +47,13 @@ type Sleeper struct {
 
 // workspace is all that the parts need of a session.
 type workspace interface {
-	watched
 	snapshots
 	releases
 	caches
 }
 
 // New loads what the session's state directory remembers.
-func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
+func New(sess *session.Session, o Options) (*Sleeper, error) {
 	boot, uptime, err := readUptime()
 	if err != nil {
 		return nil, err
@@ -62,18 +62,19 @@ func New(sess *session.Session, saver saver, o Options) (*Sleeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	return assemble(l, sess, saver), nil
+	return assemble(l, sess, sess.Disk, sess.Publisher), nil
 }
 
-func assemble(l *ledger, sess workspace, saver saver) *Sleeper {
-	s := &Sleeper{ledger: l, disk: sess, ping: make(chan struct{})}
-	s.witness = &witness{ledger: l, disk: sess, looking: make(chan struct{}, 1)}
-	s.porter = &porter{ledger: l, disk: sess, caches: sess, carrying: make(chan struct{}, 1)}
-	s.prover = &prover{ledger: l, witness: s.witness, porter: s.porter, saver: saver, snapshots: sess, stopCheckpoint: func() {}}
-	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: make(chan struct{}, 1)}
+func assemble(l *ledger, sess workspace, disk watched, p publisher) *Sleeper {
+	l.publisher = p
+	s := &Sleeper{ledger: l, disk: disk, ping: make(chan struct{})}
+	s.witness = &witness{ledger: l, disk: disk, looking: semaphore.NewWeighted(1)}
+	s.porter = &porter{ledger: l, disk: disk, caches: sess, uploading: semaphore.NewWeighted(1)}
+	s.prover = &prover{ledger: l, witness: s.witness, porter: s.porter, snapshots: sess, stopCheckpoint: func() {}}
+	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: semaphore.NewWeighted(1)}
 	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}
 	s.gate = &Gate{ledger: l, witness: s.witness, prover: s.prover, notary: s.notary, messenger: s.messenger}
-	sess.SetTranscript(l.record.Transcript)
+	p.SetTranscript(l.record.Transcript)
 	return s
 }
 

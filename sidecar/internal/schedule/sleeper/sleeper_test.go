@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
 func inWorld(t *testing.T, test func(*testing.T, *world), adjust ...func(*world)) {
@@ -62,7 +63,7 @@ func (w *world) count(counter *int) (n int) {
 
 // strand leaves a recovery point, a later edit, and a store that refuses writes.
 func (w *world) strand() {
-	if _, err := w.checkpoints.Save(context.Background(), false); err != nil {
+	if _, err := w.checkpoints.Save(context.Background(), session.SaveOptions{}); err != nil {
 		w.t.Fatalf("%v", err)
 	}
 	w.do(func() { w.writesRefused = true })
@@ -88,7 +89,7 @@ func TestQuietSidecarLeavesTheStoreAlone(t *testing.T) {
 func TestASaveReplacesTheCheckpointThatWasDue(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.report(api.ActivityBusy)
-		if _, err := w.checkpoints.Save(context.Background(), false); err != nil {
+		if _, err := w.checkpoints.Save(context.Background(), session.SaveOptions{}); err != nil {
 			t.Fatal(err)
 		}
 		w.pass(time.Hour)

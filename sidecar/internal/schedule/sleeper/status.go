@@ -26,7 +26,7 @@ func (s *Sleeper) Status() api.SleepStatus {
 	if at, _ := p.Due(s.rules); p.Phase == sleep.Active || p.Phase == sleep.Saving && !p.Trying {
 		status.NextTry = s.clock.wall(at)
 	}
-	if _, err := s.prover.saver.Last(); err != nil {
+	if _, err := s.prover.snapshots.LastSave(); err != nil {
 		status.CheckpointError = errorOf(causeOf(err))
 	}
 	return status

@@ -4,19 +4,20 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tuck/tuck/policy/sleep"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/scan/track"
 )
 
 // watched is what the sleeper needs to know of the workspace.
 type watched interface {
-	Status() session.Status
+	Changes() track.Status
 	Changed() <-chan struct{}
-	// Healthy is also a barrier: once it returns, Status covers every earlier write.
-	Healthy(ctx context.Context) error
+	// Barrier returns once Changes covers every earlier write.
+	Barrier(ctx context.Context) error
 	Work(ctx context.Context) (string, error)
 	Contents(ctx context.Context) (string, error)
-	SetTranscript(location string)
 }
 
 // witness tells the policy what happens on the disk, and ends the evidence that no longer holds.
@@ -25,9 +26,8 @@ type watched interface {
 // or a file that is written again as it was, is no activity.
 type witness struct {
 	*ledger
-	disk watched
-	// looking is held during a look. It is a channel so that a wait can be cancelled.
-	looking chan struct{}
+	disk    watched
+	looking *semaphore.Weighted
 	// last is under the ledger's lock.
 	last sight
 }
@@ -84,23 +84,21 @@ func (w *witness) watch(ctx context.Context) {
 
 // behind reports whether a look is needed.
 func (w *witness) behind() bool {
-	return w.check(func() bool { return !w.last.taken || !w.disk.Status().LastWrite.Equal(w.last.write) })
+	return w.check(func() bool { return !w.last.taken || !w.disk.Changes().LastWrite.Equal(w.last.write) })
 }
 
 // look passes on what has changed since the last one. A disk that cannot be read counts as written to.
 func (w *witness) look(ctx context.Context) {
-	select {
-	case w.looking <- struct{}{}:
-		defer func() { <-w.looking }()
-	case <-ctx.Done():
+	if w.looking.Acquire(ctx, 1) != nil {
 		return
 	}
+	defer w.looking.Release(1)
 	if !w.behind() {
 		return
 	}
 	var now sight
 	w.patiently(ctx, func() (same bool) {
-		now = sight{write: w.disk.Status().LastWrite, taken: true}
+		now = sight{write: w.disk.Changes().LastWrite, taken: true}
 		now.work, _ = w.disk.Work(ctx) // a save reports the cause
 		if !w.policy().Reported {
 			now.contents, _ = w.disk.Contents(ctx)
@@ -132,7 +130,7 @@ func (w *witness) look(ctx context.Context) {
 
 // patiently compares again if a difference may be only a file that is halfway through being written.
 func (w *witness) patiently(ctx context.Context, compare func() (same bool)) {
-	if !compare() && time.Since(w.disk.Status().LastWrite) < rewriteTime {
+	if !compare() && time.Since(w.disk.Changes().LastWrite) < rewriteTime {
 		pause(ctx, rewriteTime)
 		compare()
 	}
@@ -147,7 +145,7 @@ func (w *witness) overlook(ctx context.Context) {
 		w.look(ctx)
 	}
 	if active && w.behind() || ctx.Err() != nil {
-		w.set(func() { w.last = sight{write: w.disk.Status().LastWrite} })
+		w.set(func() { w.last = sight{write: w.disk.Changes().LastWrite} })
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/schedule/checkpoint"
-	"github.com/tuck/tuck/sidecar/internal/session"
 )
 
 // latency is how long the store and the hook take over a request.
@@ -60,7 +60,7 @@ type world struct {
 	records   map[string][]byte
 	messages  []journal.Message
 	snapshots []*stored // newest first
-	released  *session.Release
+	released  *publish.Release
 
 	// What is going wrong.
 	writesRefused, readsRefused, stalled, fenced bool
@@ -101,7 +101,7 @@ func newWorld(t tester, adjust ...func(*world)) *world {
 }
 
 func (w *world) start() {
-	p := &process{w: w, changed: make(chan struct{}, 1)}
+	p := &process{w: w, changed: make(chan struct{}, 1), saveEnded: make(chan struct{})}
 	w.do(func() { w.process, w.lastWrite = p, time.Time{} })
 	o := Options{Config: w.config, Hook: p, Log: slog.New(slog.DiscardHandler)}
 	if w.noHook {
@@ -111,9 +111,8 @@ func (w *world) start() {
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
-	saver := checkpoint.NewSaver(p, o.Log, nil)
-	s := assemble(l, p, saver)
-	checkpoints := checkpoint.New(saver, s.Gate(), w.config.Capture.Interval.Duration, func() time.Duration { return 0 })
+	s := assemble(l, p, p, p)
+	checkpoints := checkpoint.New(p, s.Gate(), w.config.Capture.Interval.Duration, func() time.Duration { return 0 })
 	w.checkpoints = checkpoints
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -169,8 +168,10 @@ func (w *world) note(step string, snapshot *stored, e api.Event) {
 
 // A process is one sidecar's view of the world: its session, its database and its hook.
 type process struct {
-	w       *world
-	changed chan struct{}
+	w                  *world
+	changed, saveEnded chan struct{}
+	last               api.Saved
+	lastErr            error
 }
 
 var (

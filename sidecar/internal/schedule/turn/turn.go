@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -24,17 +24,17 @@ type policy interface {
 	Report(api.ActivityReport) error
 }
 
-// capturer reads the present state, and stores it later.
-type capturer interface {
-	Capture(ctx context.Context, labels ...session.Label) (publish func(context.Context) (api.Saved, error), err error)
+// saver saves a turn's start or end, and calls captured once the disk may change again.
+type saver interface {
+	SaveTurn(ctx context.Context, labels []publish.Label, captured func())
 }
 
 // Keeper serves one session. It is safe for concurrent use.
 type Keeper struct {
-	policy   policy
-	capturer capturer
-	saving   bool
-	log      *slog.Logger
+	policy policy
+	saver  saver
+	saving bool
+	log    *slog.Logger
 	// lifetime outlasts a report, as its snapshot must.
 	lifetime context.Context
 	stop     context.CancelFunc
@@ -46,8 +46,8 @@ type Keeper struct {
 }
 
 // New returns a keeper, which must be stopped. Unless saving is set it makes no snapshots.
-func New(p policy, c capturer, saving bool, log *slog.Logger) *Keeper {
-	k := &Keeper{policy: p, capturer: c, saving: saving, log: log, quiet: make(chan struct{})}
+func New(p policy, s saver, saving bool, log *slog.Logger) *Keeper {
+	k := &Keeper{policy: p, saver: s, saving: saving, log: log, quiet: make(chan struct{})}
 	k.lifetime, k.stop = context.WithCancel(context.Background())
 	close(k.quiet)
 	return k
@@ -87,20 +87,20 @@ func (k *Keeper) report(r api.ActivityReport) (quiet <-chan struct{}, err error)
 		earlier, captured := k.enqueue()
 		k.saves.Go(func() {
 			<-earlier
-			k.save(labels, captured)
+			k.saver.SaveTurn(k.lifetime, labels, captured)
 		})
 	}
 	return k.quiet, nil
 }
 
 // labelsOf says which turns a report ends and starts. A repeated "busy" only renews its turn.
-func labelsOf(r api.ActivityReport, open, lapsed bool) (labels []session.Label) {
+func labelsOf(r api.ActivityReport, open, lapsed bool) (labels []publish.Label) {
 	starts := r.State == api.ActivityBusy && (!open || lapsed || r.NewTurn)
 	if open && (starts || r.State == api.ActivityIdle) {
-		labels = append(labels, session.Label{Kind: snapshot.TurnEnd, Agent: r.Agent})
+		labels = append(labels, publish.Label{Kind: snapshot.TurnEnd, Agent: r.Agent})
 	}
 	if starts {
-		labels = append(labels, session.Label{Kind: snapshot.TurnStart, Agent: r.Agent})
+		labels = append(labels, publish.Label{Kind: snapshot.TurnStart, Agent: r.Agent})
 	}
 	return labels
 }
@@ -110,15 +110,6 @@ func (k *Keeper) enqueue() (earlier <-chan struct{}, done func()) {
 	earlier, own := k.quiet, make(chan struct{})
 	k.quiet = own
 	return earlier, func() { close(own) }
-}
-
-// save needs to report no failure: the saver logs it, and `tuck status` shows it.
-func (k *Keeper) save(labels []session.Label, captured func()) {
-	publish, err := k.capturer.Capture(k.lifetime, labels...)
-	captured()
-	if err == nil {
-		_, _ = publish(k.lifetime)
-	}
 }
 
 // Between does work after the captures that are due, while no turn starts or ends.

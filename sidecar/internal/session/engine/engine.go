@@ -13,14 +13,13 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/briefing/prompts"
+	"github.com/tuck/tuck/sidecar/internal/briefing"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/schedule/checkpoint"
 	"github.com/tuck/tuck/sidecar/internal/schedule/sleeper"
 	"github.com/tuck/tuck/sidecar/internal/schedule/turn"
 	"github.com/tuck/tuck/sidecar/internal/session"
-	"github.com/tuck/tuck/sidecar/internal/wake"
 )
 
 // Options says who hears of the engine's work. The zero value is for a verb, which reports its own outcome.
@@ -39,10 +38,8 @@ type Engine struct {
 	Sleeper     *sleeper.Sleeper
 	Checkpoints *checkpoint.Checkpoints
 	Turns       *turn.Keeper
-	Prompts     *prompts.Box
-	Waker       *wake.Waker
-
-	cfg *config.Config
+	Prompts     *briefing.Box
+	cfg         *config.Config
 	// filling lets one fill run at a time.
 	filling sync.Mutex
 }
@@ -67,19 +64,18 @@ func (e *Engine) assemble(o Options) error {
 	if err != nil {
 		return err
 	}
+	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
+	options.Log, options.OnSave = log, o.OnSave
 	if e.Session, err = session.Open(options); err != nil {
 		return err
 	}
-	log := cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	saver := checkpoint.NewSaver(e.Session, log, o.OnSave)
-	e.Sleeper, err = sleeper.New(e.Session, saver, sleeper.Options{Config: e.cfg, Hook: e.Access.Hook, Log: log, OnChecked: o.OnChecked})
+	e.Sleeper, err = sleeper.New(e.Session, sleeper.Options{Config: e.cfg, Hook: e.Access.Hook, Log: log, OnChecked: o.OnChecked})
 	if err != nil {
 		return err
 	}
-	e.Checkpoints = checkpoint.New(saver, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
+	e.Checkpoints = checkpoint.New(e.Session, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
 	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.cfg.Retention.Turns > 0, log)
-	e.Prompts = prompts.New(e.Session.State())
-	e.Waker = wake.New(e.cfg.Session, e.Session, e.Prompts, e.Sleeper)
+	e.Prompts = briefing.New(e.Session.State())
 	return nil
 }
 
@@ -91,7 +87,7 @@ func (e *Engine) Run(ctx context.Context) {
 
 // Healthy reports whether the watchers and the sleep policy's loop still answer.
 func (e *Engine) Healthy(ctx context.Context) error {
-	return errors.Join(e.Session.Healthy(ctx), e.Sleeper.Healthy(ctx))
+	return errors.Join(e.Session.Disk.Barrier(ctx), e.Sleeper.Healthy(ctx))
 }
 
 // Close gives up the state directory and the secrets.

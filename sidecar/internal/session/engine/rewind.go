@@ -12,7 +12,8 @@ import (
 
 	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/briefing/facts"
+	"github.com/tuck/tuck/sidecar/internal/briefing"
+	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -32,6 +33,9 @@ type unfinished struct {
 
 // Rewind saves the present, and puts the workspace back to a turn's start or a snapshot.
 func (e *Engine) Rewind(ctx context.Context, request api.RewindRequest) (result api.Rewound, err error) {
+	if err := e.serves(request.Workspace, request.Home, request.Store, request.Session); err != nil {
+		return result, err
+	}
 	if request.Turn < 0 || request.Turn > 0 && request.Snapshot != "" {
 		return result, api.Errorf(api.CodeUsage, "name either a turn, from 1 on, or a snapshot")
 	}
@@ -87,7 +91,8 @@ func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string
 	e.Sleeper.Disturb(ctx, rewinding)
 	_ = os.Mkdir(e.cfg.Workspace, 0o777) // the turn may have removed it; if it is still absent, the save says so
 	began := time.Now()
-	present, err := e.Checkpoints.SaveAs(ctx, session.Label{Kind: snapshot.RewindUndo, Target: result.Snapshot, Again: again})
+	undo := publish.Label{Kind: snapshot.RewindUndo, Target: result.Snapshot, Again: again}
+	present, err := e.Checkpoints.Save(ctx, session.SaveOptions{Labels: []publish.Label{undo}})
 	if err != nil {
 		return fmt.Errorf("save the present before the rewind, which has changed nothing: %w", err)
 	}
@@ -102,7 +107,7 @@ func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string
 	done, err := e.Session.Rewind(ctx, session.RewindOptions{
 		Present: present.ID, Target: result.Snapshot, Saved: began, Paths: paths,
 		Begin: func(target api.Snapshot) error {
-			known.Point = facts.Point(target, brief.Files{})
+			known.Point = briefing.Point(target, brief.Files{})
 			if err := e.Session.State().Put(unfinishedKey, unfinished{Target: result.Snapshot, Undo: result.Undo}); err != nil {
 				return err
 			}
@@ -146,6 +151,6 @@ func (e *Engine) describe(result *api.Rewound, known *brief.Rewind, done rewind.
 	for _, path := range done.Kept[:min(len(done.Kept), mostNamed)] {
 		result.Kept = append(result.Kept, api.Path(name(path)))
 	}
-	known.Changed.Total, known.Kept = len(done.Files), facts.LostFiles(result.Kept, result.KeptTotal)
+	known.Changed.Total, known.Kept = len(done.Files), briefing.LostFiles(result.Kept, result.KeptTotal)
 	result.Warnings = append(result.Warnings, done.Warnings...)
 }
