@@ -12,6 +12,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/overlay/procfs"
 )
 
 const unmountedReason = "the overlay is no longer mounted"
@@ -130,20 +132,16 @@ func (l *lookout) examine(pid int, namespace string) string {
 			return "entered the directory before the mount"
 		}
 	}
-	descriptors, _ := os.ReadDir(procPath(pid, "fd"))
-	for _, entry := range descriptors {
-		link := procPath(pid, "fd/"+entry.Name())
+	for _, link := range procfs.Descriptors(procfs.Dir(pid)) {
 		path, _ := os.Readlink(link)
-		if stat := beneath(path, link); stat != nil {
-			// The link's own mode is the descriptor's access mode.
-			if info, err := os.Lstat(link); stat.Mode&unix.S_IFMT == unix.S_IFDIR || err == nil && info.Mode()&0o200 != 0 {
-				return fmt.Sprintf("opened %q before the mount", path)
-			}
+		if stat := beneath(path, link); stat != nil && (stat.Mode&unix.S_IFMT == unix.S_IFDIR || procfs.Writable(link)) {
+			return fmt.Sprintf("opened %q before the mount", path)
 		}
 	}
-	for _, m := range sharedMappings(pid) {
-		link := procPath(pid, fmt.Sprintf("map_files/%x-%x", m.start, m.end))
-		if path, _ := os.Readlink(link); m.writable && beneath(path, link) != nil {
+	mappings, _ := new(procfs.Reader).SharedMappings(procfs.Dir(pid))
+	for _, m := range mappings {
+		link := procPath(pid, fmt.Sprintf("map_files/%x-%x", m.Start, m.End))
+		if path, _ := os.Readlink(link); m.Writable && beneath(path, link) != nil {
 			return fmt.Sprintf("mapped %q before the mount", path)
 		}
 	}

@@ -1,5 +1,7 @@
 package overlay
 
+import "github.com/tuck/tuck/overlay/procfs"
+
 // No request tells the server that a file is mapped, and with passthrough none that a mapping has ended. So it looks in
 // /proc. A lease on the file would say the same, but would fail another process's non-blocking open.
 
@@ -69,12 +71,14 @@ func (t *table) anyJustClosed() bool {
 // mappedFiles counts a read-only mapping too, since its process may make it writable without a word.
 func mappedFiles() (found map[inode]bool, complete bool) {
 	found = map[inode]bool{}
+	var reader procfs.Reader
 	for pid, err := range processes(0) {
 		if err != nil {
 			return found, false
 		}
-		for _, m := range sharedMappings(pid) {
-			found[m.file] = true
+		mappings, _ := reader.SharedMappings(procfs.Dir(pid))
+		for _, m := range mappings {
+			found[inode{device: m.Device, number: m.Inode}] = true
 		}
 	}
 	return found, true

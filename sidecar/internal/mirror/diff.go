@@ -3,7 +3,9 @@ package mirror
 import (
 	"context"
 	"io"
+	"io/fs"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -13,21 +15,33 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// files returns the files and links of every worktree, by their names in reports.
-func (m *Mirror) files(ctx context.Context) (map[api.Path]*Entry, error) {
-	files := map[api.Path]*Entry{}
-	for _, p := range m.Worktrees() {
-		top, err := p.Load(ctx)
-		if err != nil {
-			return nil, err
-		}
-		top.Walk(string(p.At.Path), func(rel string, e *Entry) {
-			if !e.IsDir() && e.ID != "" && e.Name != ".git" {
-				files[m.Roots[p.At.Root].Name(rel)] = e
-			}
-		})
+// byName places the worktrees of each root under a directory of their own, which is named after the root.
+func byName(m *Mirror, p *Part) string {
+	if p.Kind != snapshot.Worktree {
+		return ""
 	}
-	return files, nil
+	return paths.Join("/root"+url.PathEscape(string(m.Roots[p.At.Root].Name(""))), string(p.At.Path))
+}
+
+// changedFiles visits the files and links that differ between two snapshots, with their names in reports.
+func changedFiles(ctx context.Context, from, to *Mirror, visit func(name api.Path, file Pair)) error {
+	c, top := Comparison{from.Tree(byName), to.Tree(byName)}, &Node{Entry: &Entry{Kind: fs.ModeDir}}
+	defer c.From.Close()
+	defer c.To.Close()
+	return c.Walk(ctx, Pair{From: top, To: top}, func(at Pair) {
+		var name api.Path
+		file := func(m *Mirror, n *Node) *Node {
+			if n == nil || n.IsDir() || n.ID == "" || n.Name == ".git" {
+				return nil
+			}
+			name = m.Roots[n.Part.At.Root].Name(paths.Join(string(n.Part.At.Path), n.Rel))
+			return n
+		}
+		at.From, at.To = file(from, at.From), file(to, at.To)
+		if was, now := at.From, at.To; was != now && (was == nil || now == nil || now.ID != was.ID || now.Kind != was.Kind || now.Perm&0o100 != was.Perm&0o100) {
+			visit(name, at)
+		}
+	})
 }
 
 // Worktrees returns the worktrees, by their names in reports.
@@ -49,11 +63,8 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 	if err != nil {
 		return nil, err
 	}
-	files, err := m.files(ctx)
-	ids := make(map[api.Path]gitops.ID, len(files))
-	for name, e := range files {
-		ids[name] = e.ID
-	}
+	ids := map[api.Path]gitops.ID{}
+	err = changedFiles(ctx, &Mirror{}, m, func(name api.Path, file Pair) { ids[name] = file.To.ID })
 	for _, r := range m.Repos {
 		for _, p := range r.Parts {
 			if p.Kind == snapshot.Worktree {
@@ -69,36 +80,25 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 
 // Diff lists the files that differ between two snapshots. If patch is not nil, it gets the differences themselves.
 func (s *Shelf) Diff(ctx context.Context, from, to Source, only Selection, patch io.Writer) ([]api.Change, error) {
-	var sides [2]*Mirror
-	var files [2]map[api.Path]*Entry
-	for i, source := range []Source{from, to} {
-		var err error
-		if sides[i], err = s.Open(ctx, source, only.repositories(source.Manifest)); err != nil {
-			return nil, err
-		}
-		if files[i], err = sides[i].files(ctx); err != nil {
-			return nil, err
-		}
-		maps.DeleteFunc(files[i], func(name api.Path, _ *Entry) bool { return !only.covers(name) })
+	was, err := s.Open(ctx, from, only.repositories(from.Manifest))
+	if err != nil {
+		return nil, err
+	}
+	now, err := s.Open(ctx, to, only.repositories(to.Manifest))
+	if err != nil {
+		return nil, err
 	}
 	changes := []api.Change{}
-	for name, was := range files[0] {
-		if now := files[1][name]; now == nil {
-			changes = append(changes, api.Change{Path: name, Kind: "deleted"})
-		} else if now.ID != was.ID || now.Kind != was.Kind || now.Perm&0o100 != was.Perm&0o100 {
-			changes = append(changes, api.Change{Path: name, Kind: "modified"})
+	err = changedFiles(ctx, was, now, func(name api.Path, file Pair) {
+		if only.covers(name) {
+			changes = append(changes, api.Change{Path: name, Kind: file.Kind()})
 		}
-	}
-	for name := range files[1] {
-		if files[0][name] == nil {
-			changes = append(changes, api.Change{Path: name, Kind: "added"})
-		}
-	}
+	})
 	slices.SortFunc(changes, func(a, b api.Change) int { return strings.Compare(string(a.Path), string(b.Path)) })
-	if patch == nil {
-		return changes, nil
+	if err != nil || patch == nil {
+		return changes, err
 	}
-	return changes, writePatch(ctx, patch, sides[0].Worktrees(), sides[1].Worktrees(), only)
+	return changes, writePatch(ctx, patch, was.Worktrees(), now.Worktrees(), only)
 }
 
 func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, only Selection) error {

@@ -33,7 +33,7 @@ func (l *layout) incomplete(ctx context.Context, t *target) (names []api.Path) {
 		}
 		dirs := rationedDirs(p.top)
 		if p.Part.GitDir != "" && len(dirs) > 0 {
-			ignored := ignoredIn(ctx, p.path(""), dirs)
+			ignored := gitops.IgnoredIn(ctx, p.path(""), dirs)
 			dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !ignored[dir] })
 		}
 		for _, dir := range dirs {
@@ -56,18 +56,4 @@ func rationedDirs(top *mirror.Entry) []string {
 		}
 	})
 	return slices.Sorted(maps.Keys(dirs))
-}
-
-// ignoredIn returns which of the paths the worktree at dir ignores. If Git cannot say, that is none.
-func ignoredIn(ctx context.Context, dir string, paths []string) map[string]bool {
-	gitDir, ok := gitops.GitDirOf(dir)
-	if !ok {
-		return nil
-	}
-	repo, err := gitops.Open(ctx, gitDir, dir)
-	if err != nil {
-		return nil
-	}
-	ignored, _ := repo.Ignored(ctx, paths)
-	return ignored
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 )
 
 // agentSettings returns a placement's files in which an agent keeps its sign-in beside its settings. A committed one
@@ -47,7 +48,7 @@ func signAgentsIn(t *target, p *placement, own map[api.Path][]byte) (lacking []S
 			merged := exclude.KeepClaudeSecrets(restored, before)
 			_, supplied = exclude.ScrubClaudeConfig(merged)
 			if len(supplied) > 0 {
-				if err := replaceFile(p.root, p.inRoot(rel), merged, 0o600); err != nil {
+				if err := write.Bytes(p.root.Root, p.inRoot(rel), merged, 0o600); err != nil {
 					return nil, err
 				}
 			}

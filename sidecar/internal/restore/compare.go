@@ -17,6 +17,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -101,7 +102,7 @@ func (c *comparison) compareDir(j *job) (subs []*job) {
 		defer unix.Close(fd)
 		d.extras = c.extrasIn(j)
 	}
-	needed := j.fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != j.dir.Perm || j.dir.Perm&0o700 != 0o700 || !hasAttributes(&st, j.dir)
+	needed := j.fresh || unix.Fstat(fd, &st) != nil || st.Mode&0o7777 != j.dir.Perm || j.dir.Perm&0o700 != 0o700 || !write.HasAttributes(&st, j.dir)
 	for _, e := range j.dir.Children {
 		rel := paths.Join(j.rel, e.Name)
 		if c.leave(rel) {
@@ -119,7 +120,7 @@ func (c *comparison) compareDir(j *job) (subs []*job) {
 		switch {
 		case e.IsDir():
 			subs, needed = append(subs, &job{rel: rel, dir: e, fresh: !same}), needed || !same
-		case same && e.Link == 0 && hasAttributes(&st, e) && (e.Kind == fs.ModeSymlink || st.Mode&0o7777 == e.Perm) && (e.Mtime == nil || *e.Mtime == st.Mtim.Nano()):
+		case same && e.Link == 0 && write.HasAttributes(&st, e) && (e.Kind == fs.ModeSymlink || st.Mode&0o7777 == e.Perm) && (e.Mtime == nil || *e.Mtime == st.Mtim.Nano()):
 			c.settle(rel, e, &st)
 		default:
 			j.write = append(j.write, e)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -44,7 +45,7 @@ func (g *gitDir) writeIndex() error {
 	if len(g.entries.Entries) == 0 && len(g.entries.Undo) == 0 {
 		return g.root.RemoveAll(g.inRoot("index"))
 	}
-	return replaceFile(g.root, g.inRoot("index"), g.entries.Encode(g.Part.Repo.Format), fs.FileMode(0o666&^g.Part.Umask))
+	return write.Bytes(g.root.Root, g.inRoot("index"), g.entries.Encode(g.Part.Repo.Format), fs.FileMode(0o666&^g.Part.Umask))
 }
 
 // point writes one of the files by which worktrees and Git directories find each other.

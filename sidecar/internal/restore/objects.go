@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 )
 
 // installObjects gives a main Git directory the mirror's packs and LFS content.
@@ -29,7 +28,7 @@ func (w *writer) installObjects(p *placement) error {
 	lfs, _ := filepath.Glob(filepath.Join(globQuoter.Replace(scratch.Dir), gitops.LFSObjects, "*", "*", "*"))
 	for _, file := range append(files, lfs...) {
 		to := p.inRoot(file[len(scratch.Dir)+1:])
-		if err := errors.Join(w.makeDirs(p.root, filepath.Dir(to)), install(p.root, file, to)); err != nil {
+		if err := errors.Join(w.makeDirs(p.root, filepath.Dir(to)), write.Object(p.root.Root, to, file)); err != nil {
 			return err
 		}
 	}
@@ -37,28 +36,6 @@ func (w *writer) installObjects(p *placement) error {
 }
 
 var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-// install gives a root a file that is named by its content, so that one that is there already is the same.
-func install(root *openRoot, from, to string) error {
-	if _, err := root.Lstat(to); err == nil {
-		return nil
-	}
-	if inRoot, inside := strings.CutPrefix(from, root.Name()+"/"); inside && root.Link(inRoot, to) == nil {
-		return nil
-	}
-	temp := to + ".tuck"
-	if err := root.RemoveAll(temp); err != nil {
-		return err
-	}
-	f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(mirror.CopyFile(f, from), f.Close()); err != nil {
-		return errors.Join(err, root.Remove(temp))
-	}
-	return root.Rename(temp, to)
-}
 
 // fillLFSStorage puts the content that was saved from under lfs.storage where git-lfs looks for it. A restore writes
 // only in its roots, so if that place is outside them, the repository is told to look in its Git directory.
@@ -87,7 +64,7 @@ func (g *gitDir) fillLFSStorage(ctx context.Context, t *target) (warnings []stri
 	root := t.roots[i]
 	for _, pointer := range pointers {
 		to := filepath.Join(".", storage[len(root.Name()):], strings.TrimPrefix(pointer.Path(), "lfs/"))
-		err = errors.Join(err, root.MkdirAll(filepath.Dir(to), 0o755), install(root, g.path(pointer.Path()), to))
+		err = errors.Join(err, root.MkdirAll(filepath.Dir(to), 0o755), write.Object(root.Root, to, g.path(pointer.Path())))
 	}
 	return nil, err
 }

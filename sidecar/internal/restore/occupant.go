@@ -113,7 +113,7 @@ func (t *target) ignored(ctx context.Context, p snapshot.Part) bool {
 	if !ok || p.At.Root != 0 || p.At.Path == "" || paths.Within(t.dir(p), gitDir) {
 		return false
 	}
-	return ignoredIn(ctx, t.Workspace, []string{string(p.At.Path)})[string(p.At.Path)]
+	return gitops.IgnoredIn(ctx, t.Workspace, []string{string(p.At.Path)})[string(p.At.Path)]
 }
 
 // checkedOut reports whether the worktree that a Git directory has in the snapshot already uses it here.

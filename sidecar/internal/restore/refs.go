@@ -11,6 +11,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -160,7 +161,7 @@ func (g *gitDir) dropStaleLogs(ctx context.Context, logs map[string][]byte) erro
 	_, gone, err := g.Part.Repo.Scratch.Partition(ctx, gitops.Distinct(ids))
 	for rel, data := range logs {
 		if kept := gitops.WithoutLogged(data, gitops.NewIDSet(gone)); len(gone) > 0 && string(kept) != string(data) && paths.Exists(g.path(rel)) {
-			err = errors.Join(err, replaceFile(g.root, g.inRoot(rel), kept, os.FileMode(g.top.Find(rel).Perm&0o777)))
+			err = errors.Join(err, write.Bytes(g.root.Root, g.inRoot(rel), kept, os.FileMode(g.top.Find(rel).Perm&0o777)))
 		}
 	}
 	return err

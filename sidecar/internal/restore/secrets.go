@@ -14,6 +14,7 @@ import (
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -112,7 +113,7 @@ func (e configEdits) write(ctx context.Context, p *placement, rel string, perm o
 	for _, s := range e.added {
 		data = append(append(data, '\n'), s.Encode()...)
 	}
-	return replaceFile(p.root, p.inRoot(rel), data, perm)
+	return write.Bytes(p.root.Root, p.inRoot(rel), data, perm)
 }
 
 // configValue spells a value as `git config` does.

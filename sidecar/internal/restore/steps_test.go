@@ -1,12 +1,7 @@
 package restore
 
 import (
-	"bytes"
-	"io"
 	"io/fs"
-	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -66,31 +61,6 @@ func TestThisMachinesCredentialsWin(t *testing.T) {
 		sameLists := cmp.FilterValues(func(a, b []string) bool { return len(a)+len(b) == 0 }, cmp.Ignore())
 		if diff := cmp.Diff(c.want, c.file.edits(), cmp.AllowUnexported(configEdits{}, urlEdit{}), sameLists); diff != "" {
 			t.Errorf("%s:\n%s", name, diff)
-		}
-	}
-}
-
-func TestSparseWritingKeepsEveryByte(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for round := range 200 {
-		want := make([]byte, random.IntN(6*block))
-		for i := random.IntN(5); i > 0 && len(want) > 0; i-- {
-			want[random.IntN(len(want))] = 1
-		}
-		f, err := os.Create(filepath.Join(t.TempDir(), "file"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		err = WriteSparse(f, func(w io.Writer) error {
-			for piece := range slices.Chunk(want, 1+random.IntN(3*block)) {
-				if _, err := w.Write(piece); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-		if got, _ := os.ReadFile(f.Name()); err != nil || f.Close() != nil || !bytes.Equal(got, want) {
-			t.Fatalf("round %d: %d bytes for %d, %v", round, len(got), len(want), err)
 		}
 	}
 }

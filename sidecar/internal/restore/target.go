@@ -16,6 +16,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -259,7 +260,7 @@ func (t *target) record(next intent) error {
 	fault.Point("restore.begun")
 	data, err := json.Marshal(next)
 	if err == nil {
-		err = replaceFile(t.stage, intentFile, data, 0o600)
+		err = write.Bytes(t.stage.Root, intentFile, data, 0o600)
 	}
 	fault.Point("restore.intent")
 	return err

@@ -114,10 +114,10 @@ func (r *runner) run(ctx context.Context) error {
 	defer e.Close()
 	defer listener.Close()
 
-	if err := e.Session.CheckKey(ctx); err != nil {
+	// None of these is cut short by a signal: the last save needs them anyway.
+	if err := e.Session.CheckKey(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
-	// Neither is cut short by a signal: the last save needs them anyway.
 	if err := e.Session.RefillLostRoots(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}

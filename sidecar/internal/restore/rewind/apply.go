@@ -11,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
-	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -21,7 +22,7 @@ import (
 type applier struct {
 	*plan
 	*disk
-	to *side
+	to *mirror.Tree
 	// edit returns the content of a file that must not come back byte for byte, or nil for any other.
 	edit func(ctx context.Context, c change) ([]byte, error)
 	// saved is when the save of the present began.
@@ -38,31 +39,31 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 	replaced := ""
 	for _, c := range a.changes {
 		switch {
-		case c.from != nil && c.to != nil && c.from.isDir() != c.to.isDir():
-			inTheWay, replaced = append(inTheWay, c), c.path
-		case c.to == nil && replaced != "" && paths.Within(c.path, replaced):
+		case c.From != nil && c.To != nil && c.From.IsDir() != c.To.IsDir():
+			inTheWay, replaced = append(inTheWay, c), c.Path
+		case c.To == nil && replaced != "" && paths.Within(c.Path, replaced):
 			inTheWay = append(inTheWay, c)
-		case c.to == nil:
+		case c.To == nil:
 			removed = append(removed, c)
 		}
 		switch {
-		case c.to == nil:
-		case c.to.isDir():
+		case c.To == nil:
+		case c.To.IsDir():
 			dirs = append(dirs, c)
-		case c.from == nil:
-			added, a.unwritten[c.path] = append(added, c), true
+		case c.From == nil:
+			added, a.unwritten[c.Path] = append(added, c), true
 		default:
-			changed, a.unwritten[c.path] = append(changed, c), true
+			changed, a.unwritten[c.Path] = append(changed, c), true
 		}
 	}
 	slices.Reverse(inTheWay)
 	slices.Reverse(removed)
-	write := func(c change) error { return a.write(ctx, c) }
+	put := func(c change) error { return a.write(ctx, c) }
 	remove := func(c change) error { return a.clear(ctx, c) }
 	err := each(inTheWay, remove)
 	for _, step := range []func() error{
 		func() error { return each(dirs, a.setDir) }, furnish,
-		func() error { return each(added, write) }, func() error { return each(changed, write) }, func() error { return each(removed, remove) },
+		func() error { return each(added, put) }, func() error { return each(changed, put) }, func() error { return each(removed, remove) },
 	} {
 		if err == nil {
 			err = step()
@@ -74,7 +75,7 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 func each(changes []change, do func(change) error) error {
 	for _, c := range changes {
 		if err := do(c); err != nil {
-			return fmt.Errorf("rewind %q: %w", c.path, err)
+			return fmt.Errorf("rewind %q: %w", c.Path, err)
 		}
 	}
 	return nil
@@ -82,27 +83,27 @@ func each(changes []change, do func(change) error) error {
 
 // clear removes what is at a path. A directory that holds what no snapshot does stays, and nothing takes its place.
 func (a *applier) clear(ctx context.Context, c change) error {
-	if c.from.isGitDir() {
-		return a.removeAll(c.path)
+	if c.From.IsGitDir() {
+		return a.removeAll(c.Path)
 	}
 	if err := a.dropCompanions(ctx, c); err != nil {
 		return err
 	}
-	gone, err := a.remove(c.path)
-	if !gone && c.to != nil {
-		a.kept = append(a.kept, c.path)
-		delete(a.unwritten, c.path)
+	gone, err := a.remove(c.Path)
+	if !gone && c.To != nil {
+		a.kept = append(a.kept, c.Path)
+		delete(a.unwritten, c.Path)
 	}
 	return err
 }
 
 // dropCompanions goes before a database is replaced. The snapshot of the present has them, or a copy of all that they hold.
 func (a *applier) dropCompanions(ctx context.Context, c change) error {
-	if c.git || c.from == nil || c.from.Kind != 0 || !isDatabase(c.path) {
+	if c.git || c.From == nil || c.From.Kind != 0 || !isDatabase(c.Path) {
 		return nil
 	}
-	for _, companion := range database.Companions(c.path) {
-		wanted, err := a.to.find(ctx, companion)
+	for _, companion := range database.Companions(c.Path) {
+		wanted, err := a.to.Find(ctx, companion)
 		if err == nil && wanted == nil {
 			_, err = a.remove(companion)
 		}
@@ -114,35 +115,35 @@ func (a *applier) dropCompanions(ctx context.Context, c change) error {
 }
 
 func (a *applier) setDir(c change) error {
-	if c.to.part != nil {
-		a.modes[c.path] = snapshot.FileMode(c.to.Perm)
+	if c.To.Part != nil {
+		a.modes[c.Path] = snapshot.FileMode(c.To.Perm)
 	}
-	if !c.from.isDir() {
-		if err := a.makeDir(c.path); err != nil {
+	if !c.From.IsDir() {
+		if err := a.makeDir(c.Path); err != nil {
 			return err
 		}
 	}
-	if root, name, err := a.locate(c.path); err == nil && c.to.Entry != nil {
-		restore.SetOwner(root, name, c.to.Entry)
+	if root, name, err := a.locate(c.Path); err == nil && c.To.Entry != nil {
+		write.Owner(root, name, c.To.Entry)
 	}
 	return nil
 }
 
 func (a *applier) write(ctx context.Context, c change) error {
-	if !a.unwritten[c.path] {
+	if !a.unwritten[c.Path] {
 		return nil
 	}
-	defer func() { a.unwritten[c.path], a.written[c.path] = false, true }()
+	defer func() { a.unwritten[c.Path], a.written[c.Path] = false, true }()
 	if err := a.dropCompanions(ctx, c); err != nil {
 		return err
 	}
-	mode := snapshot.FileMode(c.to.Perm)
-	if c.to.Kind != 0 {
-		objects, err := a.to.reader(ctx, c.to.part)
+	mode := snapshot.FileMode(c.To.Perm)
+	if c.To.Kind != 0 {
+		objects, err := a.to.Reader(ctx, c.To.Part)
 		if err != nil {
 			return err
 		}
-		return a.put(c.path, func(root *os.Root, temp string) error { return restore.MakeLinkOrPipe(objects, root, temp, c.to.Entry) })
+		return a.put(c.Path, func(root *os.Root, temp string) error { return write.LinkOrPipe(objects, root, temp, c.To.Entry) })
 	}
 	if linked, err := a.link(ctx, c); linked || err != nil {
 		return err
@@ -152,26 +153,27 @@ func (a *applier) write(ctx context.Context, c change) error {
 	case err != nil:
 		return err
 	case edited != nil:
-		return a.putBytes(c.path, mode, edited)
+		return a.putBytes(c.Path, mode, edited)
 	}
-	return a.putFile(c.path, c.to.Entry, func(f *os.File) error {
-		return restore.WriteSparse(f, func(w io.Writer) error { return a.to.copy(ctx, c.to, w) })
+	return a.put(c.Path, func(root *os.Root, temp string) error {
+		_, err := write.File(root, temp, c.To.Entry, func(w io.Writer) error { return a.to.Copy(ctx, c.To, w) })
+		return err
 	})
 }
 
 // link makes a file another name of one that is in place already, if the target has it so.
 func (a *applier) link(ctx context.Context, c change) (linked bool, err error) {
-	names, err := a.to.namesOf(ctx, c.to)
+	names, err := a.to.NamesOf(ctx, c.To)
 	for _, other := range names {
 		info, statErr := os.Lstat(other)
-		if a.unwritten[other] || statErr != nil || info.Mode() != snapshot.FileMode(c.to.Perm) || !a.written[other] && !holds(other, info.Size(), c.to) {
+		if a.unwritten[other] || statErr != nil || info.Mode() != snapshot.FileMode(c.To.Perm) || !a.written[other] && !holds(other, info.Size(), c.To) {
 			continue
 		}
-		if own, err := os.Lstat(c.path); err == nil && os.SameFile(own, info) { // a rename would do nothing
+		if own, err := os.Lstat(c.Path); err == nil && os.SameFile(own, info) { // a rename would do nothing
 			return true, nil
 		}
 		// Where the file system refuses a link, a copy has the same bytes.
-		return a.put(c.path, func(root *os.Root, temp string) error {
+		return a.put(c.Path, func(root *os.Root, temp string) error {
 			otherRoot, name, err := a.locate(other)
 			if err != nil || otherRoot != root {
 				return unix.EXDEV

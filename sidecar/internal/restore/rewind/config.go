@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -67,13 +68,13 @@ func (v vault) keep(path string) error {
 }
 
 // keepConfigs goes before a plan is carried out.
-func (v vault) keepConfigs(p *plan, from *side) (err error) {
+func (v vault) keepConfigs(p *plan, from *mirror.Tree) (err error) {
 	for _, c := range p.changes {
-		if !c.from.isGitDir() || c.to.isDir() {
+		if !c.From.IsGitDir() || c.To.IsDir() {
 			continue
 		}
-		for dir, part := range from.parts {
-			if part.Kind == snapshot.CommonDir && paths.Within(dir, c.path) {
+		for dir, part := range from.Placed {
+			if part.Kind == snapshot.CommonDir && paths.Within(dir, c.Path) {
 				err = errors.Join(err, v.keep(filepath.Join(dir, "config")))
 			}
 		}

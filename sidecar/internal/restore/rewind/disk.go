@@ -10,14 +10,13 @@ import (
 	"syscall"
 
 	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/mirror"
-	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// tempName is where a file is made before it gets its name. One that a killed rewind leaves is in the next rewind's
-// snapshot of the present, and in no target, so that one removes it.
-const tempName = ".tuck-rewind"
+// tempName is what a killed rewind may leave. That is in the next rewind's snapshot of the present, and in no target, so that
+// rewind removes it.
+const tempName = write.TempName
 
 // disk changes absolute paths, each through the root that it lies in, and in one step that a reader cannot see half of.
 type disk struct {
@@ -67,51 +66,33 @@ func (d *disk) enter(path string) (*os.Root, string, error) {
 	return root, name, err
 }
 
-// put has create make something under a temporary name, and moves that to a path.
-func (d *disk) put(path string, create func(root *os.Root, temp string) error) error {
+// at makes one change at a path.
+func (d *disk) at(path string, change func(root *os.Root, name string) error) error {
 	root, name, err := d.enter(path)
 	if err != nil {
 		return err
 	}
-	temp := filepath.Join(filepath.Dir(name), tempName)
-	if err = create(root, temp); errors.Is(err, fs.ErrExist) && root.RemoveAll(temp) == nil {
-		err = create(root, temp)
-	}
-	if err == nil {
-		fault.Point("rewind.step")
-		err = root.Rename(temp, name)
-	}
-	if err != nil {
-		return errors.Join(err, root.RemoveAll(temp))
-	}
-	return nil
+	return change(root, name)
 }
 
-// putFile is put for a regular file.
-func (d *disk) putFile(path string, e *mirror.Entry, fill func(*os.File) error) error {
-	return d.put(path, func(root *os.Root, temp string) error {
-		f, err := root.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			return err
-		}
-		return errors.Join(fill(f), restore.SetAttributes(f, e), f.Close())
+// put has create make something under a temporary name, and moves that to a path.
+func (d *disk) put(path string, create func(root *os.Root, temp string) error) error {
+	return d.at(path, func(root *os.Root, name string) error {
+		return write.Replace(root, name, func(temp string) error {
+			defer fault.Point("rewind.step")
+			return create(root, temp)
+		})
 	})
 }
 
 func (d *disk) putBytes(path string, mode fs.FileMode, data []byte) error {
-	return d.putFile(path, &mirror.Entry{Perm: uint32(mode.Perm())}, func(f *os.File) error {
-		_, err := f.Write(data)
-		return err
-	})
+	fault.Point("rewind.step")
+	return d.at(path, func(root *os.Root, name string) error { return write.Bytes(root, name, data, mode) })
 }
 
 // makeDir makes a directory, unless one is there.
 func (d *disk) makeDir(path string) error {
-	root, name, err := d.enter(path)
-	if err != nil {
-		return err
-	}
-	return root.MkdirAll(name, 0o777)
+	return d.at(path, func(root *os.Root, name string) error { return root.MkdirAll(name, 0o777) })
 }
 
 // remove removes a file or an empty directory. It returns false for a directory that still holds something.

@@ -18,7 +18,7 @@ const packedRefs = "packed-refs"
 
 // editor mends the files that must not come back byte for byte.
 type editor struct {
-	from, to *side
+	from, to *mirror.Tree
 	vault    vault
 	// gone are the objects that the target could do without, and that are nowhere to be had.
 	gone gitops.IDSet
@@ -26,15 +26,15 @@ type editor struct {
 
 // edit returns a file's content, or nil if it needs no mending.
 func (e editor) edit(ctx context.Context, c change) ([]byte, error) {
-	rel, moved := c.to.rel, e.from.Roots[0].Path != e.to.Roots[0].Path
-	pointer := moved && (filepath.Base(c.path) == ".git" || c.git && (rel == "gitdir" || rel == "commondir"))
+	rel, moved := c.To.Rel, e.from.Roots[0].Path != e.to.Roots[0].Path
+	pointer := moved && (filepath.Base(c.Path) == ".git" || c.git && (rel == "gitdir" || rel == "commondir"))
 	config := c.git && (rel == "config" || rel == "config.worktree")
 	if !pointer && !config && (!c.git || rel != packedRefs && (e.gone == "" || !paths.Within(rel, "logs"))) {
 		return nil, nil
 	}
 	var saved bytes.Buffer
-	if c.to.ID != "" { // else the target had no packed refs
-		if err := e.to.copy(ctx, c.to, &saved); err != nil {
+	if c.To.ID != "" { // else the target had no packed refs
+		if err := e.to.Copy(ctx, c.To, &saved); err != nil {
 			return nil, err
 		}
 	}
@@ -43,7 +43,7 @@ func (e editor) edit(ctx context.Context, c change) ([]byte, error) {
 	case pointer:
 		return bytes.Replace(data, []byte(e.to.Roots[0].Path+"/"), []byte(e.from.Roots[0].Path+"/"), 1), nil
 	case config:
-		return e.vault.config(c.path, data)
+		return e.vault.config(c.Path, data)
 	case rel == packedRefs:
 		return e.mergeRefs(c, data)
 	}
@@ -60,11 +60,11 @@ func readIfThere(path string) ([]byte, error) {
 
 // mergeRefs returns the target's packed refs, with the present's remote-tracking ones in place of its own.
 func (e editor) mergeRefs(c change, saved []byte) ([]byte, error) {
-	present, err := readIfThere(c.path)
+	present, err := readIfThere(c.Path)
 	if err != nil {
 		return nil, err
 	}
-	fresh := e.from.parts[filepath.Dir(c.path)] == nil
+	fresh := e.from.Placed[filepath.Dir(c.Path)] == nil
 	return gitops.MergePackedRefs(saved, present, func(ref gitops.Ref, isPresent bool) bool {
 		return isPresent == (ref.Tracking() && !fresh) && !e.gone.Has(ref.ID)
 	}), nil
@@ -85,23 +85,23 @@ func (e editor) mendPlan(ctx context.Context, p *plan, dirs []gitDir) (dropped [
 		}
 	}
 	for i, c := range p.changes {
-		if part := e.to.parts[filepath.Dir(c.path)]; part != nil && c.to == nil && c.from.inGitDir() && c.from.rel == packedRefs {
-			p.changes[i].to = &node{Entry: &mirror.Entry{Perm: c.from.Perm}, part: part, rel: packedRefs}
+		if part := e.to.Placed[filepath.Dir(c.Path)]; part != nil && c.To == nil && c.From.InGitDir() && c.From.Rel == packedRefs {
+			p.changes[i].To = &mirror.Node{Entry: &mirror.Entry{Perm: c.From.Perm}, Part: part, Rel: packedRefs}
 		}
 	}
-	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return lost[c.path] || e.changesNothing(ctx, c) })
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return lost[c.Path] || e.changesNothing(ctx, c) })
 	slices.Sort(dropped)
 	return slices.Compact(dropped)
 }
 
 func (e editor) changesNothing(ctx context.Context, c change) bool {
-	if c.from == nil || c.to == nil || c.from.Kind != 0 || c.to.Kind != 0 || c.from.Perm != c.to.Perm {
+	if c.From == nil || c.To == nil || c.From.Kind != 0 || c.To.Kind != 0 || c.From.Perm != c.To.Perm {
 		return false
 	}
 	edited, _ := e.edit(ctx, c) // the write meets the same failure, and reports it
 	if edited == nil {
 		return false
 	}
-	present, err := os.ReadFile(c.path)
+	present, err := os.ReadFile(c.Path)
 	return err == nil && bytes.Equal(edited, present)
 }

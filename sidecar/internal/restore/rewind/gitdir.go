@@ -21,9 +21,9 @@ import (
 // staysInGitDir selects what says how things stand on a remote, what is recorded by other means, and LFS content, which
 // like objects is only ever added.
 func staysInGitDir(at pair) bool {
-	rel := at.path[len(at.gitDir)+1:]
+	rel := at.Path[len(at.gitDir)+1:]
 	switch {
-	case at.to != nil && !at.to.inGitDir() && at.to.part != nil: // the target saved it as plain files
+	case at.To != nil && !at.To.InGitDir() && at.To.Part != nil: // the target saved it as plain files
 		return false
 	case gitops.Transient(rel):
 		return true
@@ -31,7 +31,7 @@ func staysInGitDir(at pair) bool {
 		return false
 	}
 	tracking := gitops.Ref{Name: strings.TrimPrefix(rel, "logs/")}.Tracking()
-	return tracking || rel == "FETCH_HEAD" || rel == "shallow" || paths.Within(rel, "lfs") && at.to == nil
+	return tracking || rel == "FETCH_HEAD" || rel == "shallow" || paths.Within(rel, "lfs") && at.To == nil
 }
 
 // gitDir is one Git directory of the target.
@@ -50,9 +50,9 @@ func (g gitDir) indexDiffers() bool {
 }
 
 // gitDirs returns the target's Git directories that can go back, and the paths of those on either side that cannot.
-func gitDirs(from, to *side) (dirs []gitDir, stuck []string) {
-	for path, p := range to.parts {
-		now := from.parts[path]
+func gitDirs(from, to *mirror.Tree) (dirs []gitDir, stuck []string) {
+	for path, p := range to.Placed {
+		now := from.Placed[path]
 		if now != nil && now.Kind != p.Kind {
 			now = nil
 		}
@@ -67,9 +67,9 @@ func gitDirs(from, to *side) (dirs []gitDir, stuck []string) {
 			dirs = append(dirs, gitDir{path: path, from: now, to: p, shared: shared})
 		}
 	}
-	for path, p := range from.parts {
+	for path, p := range from.Placed {
 		// A wake has given a home to what lay outside the roots, or the worktree was something else then.
-		if top := to.parts[filepath.Dir(path)]; p.Kind != snapshot.Worktree && to.parts[path] == nil &&
+		if top := to.Placed[filepath.Dir(path)]; p.Kind != snapshot.Worktree && to.Placed[path] == nil &&
 			(p.Rehomed || top != nil && top.Repo.Part(top.GitDir) != nil && top.Repo.Part(top.GitDir).Rehomed) {
 			stuck = append(stuck, path)
 		}
@@ -91,7 +91,7 @@ func setRefs(ctx context.Context, d *disk, g gitDir, changes []change) (changed 
 				return p.Kind == snapshot.LinkedDir && string(p.Branch) == ref.Name
 			})
 		})
-	case slices.ContainsFunc(changes, func(c change) bool { return c.path == table }):
+	case slices.ContainsFunc(changes, func(c change) bool { return c.Path == table }):
 		refs = differing(g.to.Refs, g.from.Refs, gitops.Ref.Tracking)
 	}
 	if len(refs) == 0 {

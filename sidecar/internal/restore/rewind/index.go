@@ -55,12 +55,12 @@ func (a *applier) writeIndex(ctx context.Context, g gitDir, index *gitops.Index)
 		_, err := a.remove(path)
 		return err
 	}
-	for dir, p := range a.to.parts {
+	for dir, p := range a.to.Placed {
 		if p.GitDir != g.to.Key {
 			continue
 		}
 		for _, c := range a.changes {
-			if rel, err := filepath.Rel(dir, c.path); err == nil && index.Find(rel) != nil {
+			if rel, err := filepath.Rel(dir, c.Path); err == nil && index.Find(rel) != nil {
 				index.Find(rel).Stat = gitops.Stat{}
 			}
 		}
@@ -78,9 +78,9 @@ func (a *applier) refresh(ctx context.Context, worktree string, e *gitops.IndexE
 		return nil
 	}
 	path := worktree + "/" + e.Path
-	n, err := a.to.find(ctx, path)
+	n, err := a.to.Find(ctx, path)
 	var st unix.Stat_t
-	if n == nil || n.isDir() || n.ID != e.ID && !n.Converted || unix.Lstat(path, &st) != nil {
+	if n == nil || n.IsDir() || n.ID != e.ID && !n.Converted || unix.Lstat(path, &st) != nil {
 		return err
 	}
 	// A file that was kept, or has been written since the save, may hold anything.

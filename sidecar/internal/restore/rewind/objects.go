@@ -10,6 +10,7 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -90,7 +91,7 @@ func (l lacking) install(d *disk) error {
 				return err
 			}
 		}
-		if err := d.putFile(path, &mirror.Entry{Perm: 0o444}, func(f *os.File) error { return errors.Join(mirror.CopyFile(f, file), f.Sync()) }); err != nil {
+		if err := d.at(path, func(root *os.Root, name string) error { return write.Object(root, name, file) }); err != nil {
 			return err
 		}
 	}

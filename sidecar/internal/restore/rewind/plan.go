@@ -3,13 +3,12 @@ package rewind
 import (
 	"context"
 	"io/fs"
-	"maps"
 	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
-	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -18,8 +17,7 @@ import (
 // change turns what is at a path into something else. Either node may be nil. If both are directories, only the mode
 // changes.
 type change struct {
-	path     string
-	from, to *node
+	mirror.Pair
 	// git means that the path is, or lies in, a Git directory.
 	git bool
 }
@@ -34,7 +32,7 @@ type plan struct {
 
 // planner compares the snapshot of the present with the one to go back to.
 type planner struct {
-	from, to *side
+	mirror.Comparison
 	// chosen, if not empty, are the only paths that go back.
 	chosen []string
 	// spared selects the paths that never change.
@@ -71,21 +69,21 @@ func (p *planner) leadsToChosen(path string) bool {
 
 // compareAt plans for the part at a path, and all beneath it.
 func (p *planner) compareAt(ctx context.Context, path string) error {
-	return p.compare(ctx, pair{change: change{path: path, from: p.from.top(path), to: p.to.top(path)}, unseen: p.to.vague()})
+	return p.compare(ctx, pair{change: change{Pair: p.At(path)}, unseen: p.To.Vague()})
 }
 
 func (p *planner) compare(ctx context.Context, at pair) error {
-	if at.to.isGitDir() || at.from.isGitDir() {
-		at.git, at.gitDir, at.gitDirStays = true, at.path, at.from.isGitDir()
+	if at.To.IsGitDir() || at.From.IsGitDir() {
+		at.git, at.gitDir, at.gitDirStays = true, at.Path, at.From.IsGitDir()
 	}
-	chosen := p.isChosen(at.path) || filepath.Base(at.path) == tempName
+	chosen := p.isChosen(at.Path) || filepath.Base(at.Path) == tempName
 	switch {
-	case !chosen && !p.leadsToChosen(at.path), len(p.chosen) > 0 && (at.git || filepath.Base(at.path) == ".git"):
+	case !chosen && !p.leadsToChosen(at.Path), len(p.chosen) > 0 && (at.git || filepath.Base(at.Path) == ".git"):
 		return nil
-	case at.from.isGitDir() && !at.to.isDir():
+	case at.From.IsGitDir() && !at.To.IsDir():
 		p.removeGitDir(at)
 		return nil
-	case at.from.isDir() || at.to.isDir():
+	case at.From.IsDir() || at.To.IsDir():
 		return p.compareDirs(ctx, at, chosen)
 	case !chosen:
 		return nil
@@ -99,15 +97,15 @@ func (p *planner) compare(ctx context.Context, at pair) error {
 
 // removeGitDir takes the objects along, so the snapshot of the present must hold all of the repository.
 func (p *planner) removeGitDir(at pair) {
-	if at.unseen || !p.from.RecoveryPoint || at.from.part.Repo.Truncated {
-		p.kept = append(p.kept, at.path)
+	if at.unseen || !p.From.RecoveryPoint || at.From.Part.Repo.Truncated {
+		p.kept = append(p.kept, at.Path)
 		return
 	}
 	p.changes = append(p.changes, at.change)
 }
 
 func (p *planner) sameFile(ctx context.Context, at pair) (bool, error) {
-	from, to := at.from, at.to
+	from, to := at.From, at.To
 	if from == nil || to == nil {
 		return from == to, nil
 	}
@@ -116,24 +114,24 @@ func (p *planner) sameFile(ctx context.Context, at pair) (bool, error) {
 		return false, nil
 	}
 	// Link numbers are those of inodes, which a rewind or a wake changes.
-	fromNames, err := p.from.namesOf(ctx, from)
+	fromNames, err := p.From.NamesOf(ctx, from)
 	if err != nil {
 		return false, err
 	}
-	toNames, err := p.to.namesOf(ctx, to)
+	toNames, err := p.To.NamesOf(ctx, to)
 	return slices.Equal(fromNames, toNames), err
 }
 
 // add plans a change, unless it would destroy something that the snapshot of the present lacks.
 func (p *planner) add(at pair) (added bool) {
 	switch {
-	case at.to == nil && at.unseen:
-		if p.to.vague() {
-			p.kept = append(p.kept, at.path)
+	case at.To == nil && at.unseen:
+		if p.To.Vague() {
+			p.kept = append(p.kept, at.Path)
 		}
 		return false
 	case !at.fresh && !undoable(at.change, p.saved):
-		p.kept = append(p.kept, at.path)
+		p.kept = append(p.kept, at.Path)
 		return false
 	}
 	p.changes = append(p.changes, at.change)
@@ -142,51 +140,38 @@ func (p *planner) add(at pair) (added bool) {
 
 // compareDirs plans for a path that is a directory on either side.
 func (p *planner) compareDirs(ctx context.Context, at pair, chosen bool) error {
-	switch from, to := at.from, at.to; {
-	case from.isDir() && to.isDir():
-		if chosen && from.Perm != to.Perm && to.part != nil && from.part != nil {
+	switch from, to := at.From, at.To; {
+	case from.IsDir() && to.IsDir():
+		if chosen && from.Perm != to.Perm && to.Part != nil && from.Part != nil {
 			p.changes = append(p.changes, at.change)
 		}
-		if p.sameBeneath(at) {
-			return nil
-		}
-	case !chosen && from.isDir(): // it holds what was chosen, and stays
+	case !chosen && from.IsDir(): // it holds what was chosen, and stays
 	case !chosen && from != nil:
-		p.kept = append(p.kept, at.path)
+		p.kept = append(p.kept, at.Path)
 		return nil
 	case !p.add(at):
-		if !from.isDir() {
+		if !from.IsDir() {
 			return nil
 		}
-	case to.isDir():
+	case to.IsDir():
 		at.fresh = at.fresh || from != nil
 	}
 	return p.compareChildren(ctx, at)
 }
 
-func (p *planner) sameBeneath(at pair) bool {
-	from, to := at.from, at.to
-	return from.ID == to.ID && from.Notes == to.Notes && from.part != nil && to.part != nil && from.part.Umask == to.part.Umask &&
-		len(p.from.towardParts(at.path))+len(p.to.towardParts(at.path)) == 0
-}
-
 func (p *planner) compareChildren(ctx context.Context, dir pair) error {
-	from, err := p.from.list(ctx, dir.path, dir.from)
+	children, err := p.Children(ctx, dir.Pair)
 	if err != nil {
 		return err
 	}
-	to, err := p.to.list(ctx, dir.path, dir.to)
-	if err != nil {
-		return err
+	names := make([]string, len(children))
+	for i, child := range children {
+		names[i] = filepath.Base(child.Path)
 	}
-	names := slices.AppendSeq(slices.AppendSeq(slices.Collect(maps.Keys(from.nodes)), maps.Keys(to.nodes)), maps.Keys(from.omitted))
-	names = slices.AppendSeq(names, maps.Keys(to.omitted))
-	slices.Sort(names)
-	_, p.wholeDirs[dir.path] = exclude.Whole(dir.path, names)
-	for _, name := range slices.Compact(names) {
+	_, p.wholeDirs[dir.Path] = exclude.Whole(dir.Path, names)
+	for _, child := range children {
 		at := dir
-		at.path, at.from, at.to = dir.path+"/"+name, from.nodes[name], to.nodes[name]
-		if p.spared(at.path) || at.git && staysInGitDir(at) || p.omitted(&at, from.omitted[name], to.omitted[name]) {
+		if at.Pair = child; p.spared(at.Path) || at.git && staysInGitDir(at) || p.omitted(&at) {
 			continue
 		}
 		if err := p.compare(ctx, at); err != nil {
@@ -198,36 +183,29 @@ func (p *planner) compareChildren(ctx context.Context, dir pair) error {
 
 // omitted reports whether a path stays because a snapshot left it out. Of a directory that was left out a snapshot may
 // still hold some files, such as the tracked ones in a cache, and those do go back.
-func (p *planner) omitted(at *pair, from, to api.Reason) (stays bool) {
+func (p *planner) omitted(at *pair) (stays bool) {
+	from, to := at.FromOmitted, at.ToOmitted
 	if from == "" && to == "" {
 		return false
 	}
-	if main := database.Of(at.path); main != "" && isDatabase(main) { // it shares its database's fate
-		return at.from == nil && at.to == nil
+	if main := database.Of(at.Path); main != "" && isDatabase(main) { // it shares its database's fate
+		return at.From == nil && at.To == nil
 	}
-	surprise := from == "" && !snapshot.ByRule(to) || to == "" && (!snapshot.ByRule(from) || at.to != nil && !at.to.isDir())
-	if surprise && p.isChosen(at.path) {
-		p.kept = append(p.kept, at.path)
+	surprise := from == "" && !snapshot.ByRule(to) || to == "" && (!snapshot.ByRule(from) || at.To != nil && !at.To.IsDir())
+	if surprise && p.isChosen(at.Path) {
+		p.kept = append(p.kept, at.Path)
 	}
 	at.unseen = at.unseen || to != ""
-	dirOrAbsent := func(n *node) bool { return n == nil || n.isDir() }
-	return !dirOrAbsent(at.from) || !dirOrAbsent(at.to) || at.from == nil && at.to == nil
+	dirOrAbsent := func(n *mirror.Node) bool { return n == nil || n.IsDir() }
+	return !dirOrAbsent(at.From) || !dirOrAbsent(at.To) || at.From == nil && at.To == nil
 }
 
 // files returns what became of each file that is not Git's own, by its path.
 func files(changes []change) (kinds map[string]string, git bool) {
 	kinds = map[string]string{}
 	for _, c := range changes {
-		was, is := c.from != nil && !c.from.isDir(), c.to != nil && !c.to.isDir()
-		switch {
-		case c.git:
-			git = true
-		case was && is:
-			kinds[c.path] = "modified"
-		case was:
-			kinds[c.path] = "deleted"
-		case is:
-			kinds[c.path] = "added"
+		if git = git || c.git; !c.git && c.Kind() != "" {
+			kinds[c.Path] = c.Kind()
 		}
 	}
 	return kinds, git

@@ -59,7 +59,7 @@ type Result struct {
 type rewinding struct {
 	Options
 	Result
-	from, to *side
+	from, to *mirror.Tree
 	plan     plan
 	// tops are the directories beneath which things go back. Unmatched are those of them that only one snapshot has.
 	tops, unmatched []string
@@ -78,15 +78,15 @@ func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Sou
 	defer stop()
 	goOn := context.AfterFunc(ctx, stop)
 	for _, s := range []struct {
-		side   **side
+		side   **mirror.Tree
 		source mirror.Source
 	}{{&r.from, present}, {&r.to, target}} {
 		m, err := shelf.OpenAvailable(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
 		if err != nil {
 			return Result{}, err
 		}
-		*s.side = newSide(m, r.Places)
-		defer (*s.side).close()
+		*s.side = m.Tree(r.Places.OnDisk)
+		defer (*s.side).Close()
 	}
 	for _, step := range []func(context.Context) error{r.checkPaths, r.compare, r.prepareGit, r.fetchContent} {
 		if err := step(lasting); err != nil {
@@ -103,12 +103,12 @@ func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Sou
 // checkPaths refuses a path that is in neither snapshot, which is most often a mistyped one.
 func (r *rewinding) checkPaths(ctx context.Context) error {
 	for _, path := range r.Paths {
-		now, nowErr := r.from.find(ctx, path)
-		then, thenErr := r.to.find(ctx, path)
+		now, nowErr := r.from.Find(ctx, path)
+		then, thenErr := r.to.Find(ctx, path)
 		switch err := errors.Join(nowErr, thenErr); {
 		case err != nil:
 			return err
-		case now.inGitDir() || then.inGitDir():
+		case now.InGitDir() || then.InGitDir():
 			return api.Errorf(api.CodeUsage, "%q is Git's own, and goes back only as a whole", path).WithHint("rewind with no paths")
 		case now == nil && then == nil || r.Spared(path):
 			return api.Errorf(api.CodeUsage, "%q is not among the files that a rewind to snapshot %s can put back", path, r.to.ID).
@@ -153,32 +153,32 @@ func (r *rewinding) fetchContent(ctx context.Context) error {
 	fetched := map[*mirror.Repository]bool{}
 	lfs := map[*mirror.Part]*mirror.Entry{}
 	for _, c := range r.plan.changes {
-		if c.to == nil || c.to.isDir() || c.git {
+		if c.To == nil || c.To.IsDir() || c.git {
 			continue
 		}
-		if repo := c.to.part.Repo; !fetched[repo] {
+		if repo := c.To.Part.Repo; !fetched[repo] {
 			fetched[repo] = true
 			if err := repo.FetchPromised(ctx); err != nil {
 				return err
 			}
 		}
-		if c.to.Form == snapshot.LFS {
-			if lfs[c.to.part] == nil {
-				lfs[c.to.part] = &mirror.Entry{}
+		if c.To.Form == snapshot.LFS {
+			if lfs[c.To.Part] == nil {
+				lfs[c.To.Part] = &mirror.Entry{}
 			}
-			file := *c.to.Entry
-			file.Name = fmt.Sprintf("%09d", len(lfs[c.to.part].Children)) // they are gathered in one directory, in order
-			lfs[c.to.part].Children = append(lfs[c.to.part].Children, &file)
+			file := *c.To.Entry
+			file.Name = fmt.Sprintf("%09d", len(lfs[c.To.Part].Children)) // they are gathered in one directory, in order
+			lfs[c.To.Part].Children = append(lfs[c.To.Part].Children, &file)
 		}
 	}
 	for part, dir := range lfs {
 		local := ""
-		for path, p := range r.from.parts {
+		for path, p := range r.from.Placed {
 			if p.Kind == snapshot.CommonDir && p.Repo.Key == part.Repo.Key {
 				local = path
 			}
 		}
-		lacking, err := r.to.contentsOf(part).FetchLFS(ctx, dir, local)
+		lacking, err := r.to.ContentsOf(part).FetchLFS(ctx, dir, local)
 		if err != nil {
 			return err
 		}
@@ -227,7 +227,7 @@ func (r *rewinding) apply(ctx context.Context) error {
 	if err == nil {
 		err = r.finishGit(ctx, a)
 	}
-	done := slices.DeleteFunc(r.plan.changes, func(c change) bool { return !c.from.isDir() && filepath.Base(c.path) == tempName })
+	done := slices.DeleteFunc(r.plan.changes, func(c change) bool { return !c.From.IsDir() && filepath.Base(c.Path) == tempName })
 	var gitFiles bool
 	r.Files, gitFiles = files(done)
 	r.Git, r.Kept = r.Git || gitFiles, slices.Compact(slices.Sorted(slices.Values(r.plan.kept)))

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -19,7 +20,7 @@ func (r *rewinding) compare(ctx context.Context) error {
 	missing := r.leaveMissing()
 	stuck := r.chooseGitDirs()
 	compared := r.chooseTops(ctx, missing)
-	p := planner{from: r.from, to: r.to, chosen: r.Paths, saved: r.Saved, wholeDirs: map[string]bool{}}
+	p := planner{Comparison: mirror.Comparison{From: r.from, To: r.to}, chosen: r.Paths, saved: r.Saved, wholeDirs: map[string]bool{}}
 	p.spared = func(path string) bool {
 		return slices.Contains(missing, path) || slices.Contains(stuck, path) || slices.Contains(r.tops, path) || r.Spared(path)
 	}
@@ -46,7 +47,7 @@ func (r *rewinding) warn(format string, args ...any) {
 
 // leaveMissing returns where the repositories lie whose history could not be fetched.
 func (r *rewinding) leaveMissing() (paths []string) {
-	for _, s := range []*side{r.from, r.to} {
+	for _, s := range []*mirror.Tree{r.from, r.to} {
 		for i := range s.Repositories {
 			repo := &s.Repositories[i]
 			if s.Missing[repo.Key] == nil {
@@ -83,13 +84,13 @@ func (r *rewinding) chooseTops(ctx context.Context, missing []string) (compared 
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(beside)) {
-		from, to := r.from.parts[path], r.to.parts[path]
+		from, to := r.from.Placed[path], r.to.Placed[path]
 		switch {
 		case from != nil && to != nil:
 			r.tops = append(r.tops, path)
 		case !beside[path]:
 		// No setting names the place of a worktree beside the workspace, so as in a wake it must be free.
-		case from != nil || to != nil && to.GitDir != "" && !strings.HasPrefix(filepath.Base(path), ".") && (restore.Vacant(path) || r.holdsOnlyOmitted(ctx, path, r.to.top(path))):
+		case from != nil || to != nil && to.GitDir != "" && !strings.HasPrefix(filepath.Base(path), ".") && (restore.Vacant(path) || r.holdsOnlyOmitted(ctx, path, r.to.Top(path))):
 			r.tops, r.unmatched = append(r.tops, path), append(r.unmatched, path)
 		default:
 			r.warn("the worktree %q did not come back, since its place is not an empty directory; move that away, and rewind again", path)
@@ -113,14 +114,14 @@ func (r *rewinding) chooseTops(ctx context.Context, missing []string) (compared 
 
 // holdsOnlyOmitted reports whether all that is in a directory is what the target left out there by rule, such as the caches
 // that stayed when an earlier rewind removed the worktree.
-func (r *rewinding) holdsOnlyOmitted(ctx context.Context, path string, dir *node) bool {
+func (r *rewinding) holdsOnlyOmitted(ctx context.Context, path string, dir *mirror.Node) bool {
 	info, statErr := os.Lstat(path)
 	entries, listErr := os.ReadDir(path)
-	saved, err := r.to.list(ctx, path, dir)
-	if statErr != nil || listErr != nil || err != nil || !info.IsDir() || !dir.isDir() {
+	saved, err := r.to.List(ctx, path, dir)
+	if statErr != nil || listErr != nil || err != nil || !info.IsDir() || !dir.IsDir() {
 		return false
 	}
 	return !slices.ContainsFunc(entries, func(e os.DirEntry) bool {
-		return !snapshot.ByRule(saved.omitted[e.Name()]) && !r.holdsOnlyOmitted(ctx, path+"/"+e.Name(), saved.nodes[e.Name()])
+		return !snapshot.ByRule(saved.Omitted[e.Name()]) && !r.holdsOnlyOmitted(ctx, path+"/"+e.Name(), saved.Nodes[e.Name()])
 	})
 }

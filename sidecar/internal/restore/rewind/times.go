@@ -3,9 +3,9 @@ package rewind
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/tuck/tuck/gitops"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 )
 
 // A file that goes back has the present time, so that it looks newer than all that was built without it, in caches
@@ -13,35 +13,21 @@ import (
 
 // ageOutputs gives the ignored files that were written their saved times. The ignore rules must be in place.
 func (a *applier) ageOutputs(ctx context.Context) (err error) {
-	for dir, part := range a.to.parts {
+	for dir, part := range a.to.Placed {
 		times := map[string]int64{}
 		var paths []string
 		for _, c := range a.changes {
-			if part.GitDir != "" && a.written[c.path] && c.to.part == part && c.to.Kind == 0 && c.to.Mtime != nil {
-				times[c.to.rel], paths = *c.to.Mtime, append(paths, c.to.rel)
+			if part.GitDir != "" && a.written[c.Path] && c.To.Part == part && c.To.Kind == 0 && c.To.Mtime != nil {
+				times[c.To.Rel], paths = *c.To.Mtime, append(paths, c.To.Rel)
 			}
 		}
-		for rel := range ignoredIn(ctx, dir, paths) {
+		for rel := range gitops.IgnoredIn(ctx, dir, paths) {
 			root, name, failure := a.locate(dir + "/" + rel)
 			if failure == nil {
-				failure = root.Chtimes(name, time.Time{}, time.Unix(0, times[rel]))
+				failure = write.Mtime(root, name, times[rel])
 			}
 			err = errors.Join(err, failure)
 		}
 	}
 	return err
-}
-
-// ignoredIn returns none if Git cannot say.
-func ignoredIn(ctx context.Context, worktree string, paths []string) map[string]bool {
-	gitDir, found := gitops.GitDirOf(worktree)
-	if len(paths) == 0 || !found {
-		return nil
-	}
-	repo, err := gitops.Open(ctx, gitDir, worktree)
-	if err != nil {
-		return nil
-	}
-	ignored, _ := repo.Ignored(ctx, paths)
-	return ignored
 }

@@ -32,8 +32,8 @@ func (p *planner) keepWholes(roots []string) (inUse []string, err error) {
 		if c.git {
 			continue
 		}
-		if whole := p.wholeOf(c.path); whole != "" {
-			wholes[c.path], changing[whole] = whole, true
+		if whole := p.wholeOf(c.Path); whole != "" {
+			wholes[c.Path], changing[whole] = whole, true
 		}
 	}
 	if len(changing) == 0 {
@@ -52,7 +52,7 @@ func (p *planner) keepWholes(roots []string) (inUse []string, err error) {
 			stays[whole] = true
 		}
 	}
-	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return stays[wholes[c.path]] || stays[c.path] })
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return stays[wholes[c.Path]] || stays[c.Path] })
 	p.kept = slices.AppendSeq(p.kept, maps.Keys(stays))
 	return inUse, err
 }

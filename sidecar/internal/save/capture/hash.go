@@ -64,7 +64,10 @@ func (c *Capturer) hash(ctx context.Context, r *repository, p part, files []fold
 		case f.Entry.Size >= content.ChunkAbove || source.Secrets != content.NoSecrets: // it is stored as another object
 			return nil
 		}
-		f.Content, f.Hashed, f.Recorded, f.Free = hashed, hashed.Form != content.InLFS, false, false
+		f.Content, f.Origin, f.Free = hashed, folder.Hashed, false
+		if hashed.Form == content.InLFS { // there is nothing to stage
+			f.Origin = folder.Read
+		}
 		return nil
 	})
 	if err != nil {
@@ -81,7 +84,7 @@ func (c *Capturer) hash(ctx context.Context, r *repository, p part, files []fold
 func withoutLostLFS(f *folder.Folder, commonDir string) *folder.Folder {
 	files := slices.DeleteFunc(f.Select(folder.InLFS), func(file folder.File) bool { return file.Details.Pointer.In(commonDir) })
 	for i := range files {
-		files[i].Content, files[i].Compared, files[i].Recorded, files[i].Free = content.Content{}, false, false, false
+		files[i].Content, files[i].Compared, files[i].Origin, files[i].Free = content.Content{}, false, folder.Read, false
 	}
 	return f.With(files)
 }

@@ -144,8 +144,8 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	current := wasCarried && carried.ID != "" && carried.Status == cargo.Status && carried.Touches == cargo.Touches
 	earlier := b.earlier(gitops.Blob, f.Rel())
 	// With its last version at hand, a file that Git has staged is quicker to send from here.
-	if f.Hashed && (b.stock.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
-		f.Hashed = false
+	if f.Origin == folder.Hashed && (b.stock.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
+		f.Origin = folder.Read
 		return nil
 	}
 	var read content.Content
@@ -157,7 +157,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 		err = errAllowance
 	default:
 		// A server's files fit each other only as they were when all of them were seen.
-		cargo.Exact, cargo.Exposed = cargo.Exact || f.InWhole(), f.Hashed
+		cargo.Exact, cargo.Exposed = cargo.Exact || f.InWhole(), f.Origin == folder.Hashed
 		read, err = r.stage(ctx, reader, f, cargo.Source, earlier)
 	}
 	switch {
@@ -173,7 +173,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 		return err
 	default:
 		read.Weight = cmp.Or(read.Weight, carried.Weight, f.Weight)
-		f.Content, f.Hashed, f.Recorded, f.Compared = read, false, false, true
+		f.Content, f.Origin, f.Compared = read, folder.Read, true
 		f.Free = (f.Head == nil || f.Head.ID != f.ID) && b.git.Holds(f.ID)
 	}
 	return nil

@@ -112,13 +112,13 @@ func (f *Folder) kinds(rank budget.Rank) (kinds [][]unit) {
 			continue
 		}
 		at, joined := 0, false
-		if file.companion {
+		if file.Companion() {
 			at, joined = unitOf[f.main(i)]
 		}
 		if !joined {
 			at, units = len(units), append(units, unit{})
 		}
-		if file.logged {
+		if file.logged() {
 			unitOf[i] = at
 		}
 		units[at].items, units[at].bytes = append(units[at].items, i), units[at].bytes+file.demand()

@@ -120,17 +120,41 @@ type Item struct {
 	Rank budget.Rank
 	// Exempt lasts until the file changes.
 	Exempt Exemption
-	// Recorded means that the content need not be journaled: the journal has it, or Git's index vouches for it.
-	Recorded bool
-	// Hashed means that the ID was worked out, and the content not staged.
-	Hashed bool
+	// Origin says how the content came to be known.
+	Origin Origin
 	// Compared means that the file is known to differ from its index entry, or cannot be compared with it.
 	Compared bool
 	// Free means that it takes no room in the budget, since HEAD has it at another path or it is Git's own.
 	Free bool
-	// logged means that SQLite's log or journal lies beside it. Companion means that it is such a file.
-	logged, companion bool
+	role databaseRole
 }
+
+// Origin says how a file's content came to be known, and so what a save has yet to do with it.
+type Origin uint8
+
+// The origins.
+const (
+	// Read content was staged as it was read, and the journal has yet to record it.
+	Read Origin = iota
+	// Hashed content has an ID, and has been neither staged nor recorded.
+	Hashed
+	// Recorded content is in the journal already, or Git's index vouches for it.
+	Recorded
+)
+
+// databaseRole is what a file's name and its neighbours' say that it may be to SQLite.
+type databaseRole uint8
+
+const (
+	// A logged file has a log or a journal beside it, and a companion is such a log or journal.
+	logged databaseRole = 1 << iota
+	companion
+)
+
+func (it *Item) logged() bool { return it.role&logged != 0 }
+
+// Companion reports whether the file is named as the log or the journal of the file beside it.
+func (it *Item) Companion() bool { return it.role&companion != 0 }
 
 // Exemption says how much of a checkpoint's budget does not apply to a file.
 type Exemption uint8
@@ -195,20 +219,17 @@ func (f *File) Cost() int64 { return content.Cost(max(f.Entry.Size, f.Status().S
 func (f *File) Source() content.Source {
 	source := content.Source{Path: f.Path(), Status: f.Entry.Status, IsLink: f.Entry.Kind() == unix.S_IFLNK}
 	source.Secrets = f.Class().Secrets(source.Path, f.Index != nil)
-	if f.companion {
+	if f.Companion() {
 		source.Exact = f.folder.items[f.folder.main(f.at)].Database
 	}
 	return source
 }
 
-// Companion reports whether it is named as a companion of the file beside it, should that be a database.
-func (f *File) Companion() bool { return f.companion }
-
 // InWhole reports whether it lies in a directory that is saved with all of its files or with none.
 func (f *File) InWhole() bool { return f.folder.inWhole() }
 
 // Alone reports whether the file is of use without its neighbours.
-func (f *File) Alone() bool { return !f.logged && !f.companion && !f.folder.inWhole() }
+func (f *File) Alone() bool { return f.role == 0 && !f.folder.inWhole() }
 
 // Indexed reports whether it holds what its index entry does.
 func (it *Item) Indexed() bool { return it.Index != nil && it.Index.ID == it.ID }
@@ -335,7 +356,7 @@ func (f *Folder) settle() {
 			}
 			continue
 		}
-		if it.companion {
+		if it.Companion() {
 			f.settleCompanion(i)
 		}
 		file := f.file(i)
@@ -352,7 +373,7 @@ func (f *Folder) settle() {
 	// A database and its companions are in or out together.
 	for _, mainFirst := range []bool{true, false} {
 		for i := range f.items {
-			if !f.items[i].companion || !f.items[i].Left.wanted() {
+			if !f.items[i].Companion() || !f.items[i].Left.wanted() {
 				continue
 			}
 			from, to := &f.items[i], &f.items[f.main(i)]

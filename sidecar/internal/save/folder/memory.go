@@ -79,7 +79,7 @@ func (f *Folder) Learn(was *Folder, unsure func(path string) bool, update *journ
 		switch {
 		case file.sub != nil:
 			file.sub.Learn(old.sub, unsure, update)
-		case file.ID == "" || file.Left != Included || file.Recorded || file.Form == content.InLFS:
+		case file.ID == "" || file.Left != Included || file.Origin == Recorded || file.Form == content.InLFS:
 		case old.Left != Included || old.Content != file.Content || *old.Entry != *file.Entry:
 			update.Files = append(update.Files, file.row(unsure))
 		}

@@ -102,7 +102,8 @@ func (f *Folder) findCompanions(items []Item) {
 	for i := range f.entries {
 		if e := &f.entries[i]; e.Kind() == unix.S_IFREG && database.Of(e.Name) != "" {
 			if main := f.main(i); main >= 0 && f.entries[main].Kind() == unix.S_IFREG {
-				items[i].companion, items[main].logged = true, true
+				items[i].role |= companion
+				items[main].role |= logged
 			}
 		}
 	}
@@ -145,7 +146,7 @@ func (s surveyor) file(f, old *File) {
 	case *old.Entry != *e || !sameSecrets || !f.sameLogs(old) || old.Form == content.InLFS && !sameBlob(f.Index, old.Index):
 		f.Weight = old.Weight
 	default:
-		f.Content, f.Recorded, f.Hashed, f.Free, f.Exempt = old.Content, old.Recorded, old.Hashed, old.Free, old.Exempt
+		f.Content, f.Origin, f.Free, f.Exempt = old.Content, old.Origin, old.Free, old.Exempt
 		f.Compared = old.Compared && sameBlob(f.Index, old.Index)
 		if old.Left == OverBudget || old.Left == OnServer {
 			f.Left = old.Left
@@ -165,7 +166,7 @@ func sameBlob(a, b *gitstate.File) bool { return a == b || a != nil && b != nil 
 
 // sameLogs reports whether the log and the journal beside a file, if any, are as they were.
 func (f *File) sameLogs(old *File) bool {
-	if !f.logged && !old.logged {
+	if !f.logged() && !old.logged() {
 		return true
 	}
 	for _, name := range database.Companions(f.Entry.Name) {
@@ -184,13 +185,13 @@ func (s surveyor) judge(f, old *File) {
 		if f.Rel() == "index" {
 			f.Left = NotAFile
 		} else if pinned := s.Pinned[f.Rel()]; pinned != nil {
-			f.Content, f.Free, f.Recorded, f.Hashed = pinned.Content, true, true, false
+			f.Content, f.Free, f.Origin = pinned.Content, true, Recorded
 		}
 	}
 	switch {
 	case !e.HasContent() && e.Kind() != unix.S_IFIFO:
 		f.Left, f.Rank = Special, budget.Never
-	case old.folder != nil && old.Entry.Kind() == e.Kind() && *old.Class() == *f.Class() && tracked == (old.Index != nil) && !f.companion && !old.companion:
+	case old.folder != nil && old.Entry.Kind() == e.Kind() && *old.Class() == *f.Class() && tracked == (old.Index != nil) && !f.Companion() && !old.Companion():
 		f.Rank = old.Rank
 		if old.Left == Credential || old.Left == Excluded {
 			f.Left = old.Left
@@ -208,7 +209,7 @@ func (s surveyor) judge(f, old *File) {
 
 // PlainRank returns the rank that a file has without asking Git, which may be [budget.Unranked].
 func (f *File) PlainRank() budget.Rank {
-	if f.Index != nil || f.sub != nil && f.sub.from.Index != nil || f.companion && f.folder.from.Index.File(database.Of(f.Entry.Name)) != nil {
+	if f.Index != nil || f.sub != nil && f.sub.from.Index != nil || f.Companion() && f.folder.from.Index.File(database.Of(f.Entry.Name)) != nil {
 		return budget.Repository
 	}
 	return f.Class().Rank(f.Path())
@@ -216,7 +217,7 @@ func (f *File) PlainRank() budget.Rank {
 
 // RankedAs returns the path in the part that Git is asked about for the file's rank. A companion goes with its database.
 func (f *File) RankedAs() string {
-	if f.companion {
+	if f.Companion() {
 		return database.Of(f.Rel())
 	}
 	return f.Rel()
@@ -233,16 +234,18 @@ func (s surveyor) applyHints(f *File) {
 	}
 	f.Weight = row.Weight
 	// The index does not notice a writer that the journal's last row could not be sure of.
-	if f.Entry.Touches > 0 || f.logged || row.Object != "" && row.Ctime == 0 {
+	if f.Entry.Touches > 0 || f.logged() || row.Object != "" && row.Ctime == 0 {
 		return
 	}
 	if row.Object != "" && f.Class().Secrets(f.Path(), f.Index != nil) == content.InGitConfig { // it may have been read as a plain file
 		return
 	}
 	if version := row.Version(s.setting.Format); version.ID != "" && row.status() == f.Entry.Status {
-		f.Content, f.Recorded = version.Content, true
+		f.Content, f.Origin = version.Content, Recorded
 	} else if pointer, holds := s.Voucher.Holds(f.Index, f.Entry.Status); holds {
-		f.ID, f.Recorded = f.Index.ID, row.Object == ""
+		if f.ID = f.Index.ID; row.Object == "" {
+			f.Origin = Recorded
+		}
 		if pointer != nil {
 			f.Form, f.Details = content.InLFS, &content.Details{Pointer: *pointer}
 		}

@@ -30,10 +30,9 @@ const (
 	Missing
 	Rationed
 	Deferred
-	// Unversioned is for a missing file whose last version has not been looked for. Stale is for one that has one, and
-	// StalePrecious for one that has one and is not optional.
+	// Unversioned is for a missing file whose last version has not been looked for. StalePrecious is for one whose last
+	// version must stay in later snapshots.
 	Unversioned
-	Stale
 	StalePrecious
 	// Unsure is for content that its status does not vouch for.
 	Unsure
@@ -94,11 +93,11 @@ func (f *File) traits() Trait {
 	asOne := f.sub != nil && f.sub.out()
 	stale := f.Kept != nil && f.Kept.ID != ""
 	traits := Any | when(costly, Costly) | when(f.Unsure, Unsure) | when(f.Form == content.InLFS, InLFS) | when(f.unhashed(), Unhashed) |
-		when(f.Left == Included && e.HasContent() && (f.ID == "" || f.Hashed && costly), Unread) |
+		when(f.Left == Included && e.HasContent() && (f.ID == "" || f.Origin == Hashed && costly), Unread) |
 		when(f.Rank == budget.Unranked, when(costly, Unranked)|when(missing, UnrankedSkip)) |
 		when(f.Rank != budget.Unranked && f.Index == nil && (costly || missing), Ranked) |
 		when(f.Kept == nil && (asOne || missing && e.Dir == nil && !f.folder.inWhole()), Unversioned) |
-		when(stale, Stale|when(stale && f.keepsVersion(), StalePrecious)) | when(missing, Missing) | when(reasons[f.Left] != "", reported)
+		when(stale && f.keepsVersion(), StalePrecious) | when(missing, Missing) | when(reasons[f.Left] != "", reported)
 	if v := f.version(); v.Form == content.Chunked && v.Details == nil {
 		traits |= Unlisted
 	}
@@ -117,7 +116,7 @@ func (f *File) traits() Trait {
 }
 
 func (f *File) unhashed() bool {
-	if f.Index == nil || f.Compared || f.logged || !f.Entry.HasContent() || !f.Left.wanted() || f.ID != "" && f.Form != content.Chunked {
+	if f.Index == nil || f.Compared || f.logged() || !f.Entry.HasContent() || !f.Left.wanted() || f.ID != "" && f.Form != content.Chunked {
 		return false
 	}
 	size := f.Entry.Size
@@ -230,7 +229,7 @@ func (t *Tally) addFile(f *File) {
 // fingerprint goes by the content where that is cheap to know, and otherwise by the status.
 func (f *File) fingerprint() uint64 {
 	e := f.Entry
-	if f.ID != "" && !f.logged && (e.Size < content.ChunkAbove || f.Indexed()) {
+	if f.ID != "" && !f.logged() && (e.Size < content.ChunkAbove || f.Indexed()) {
 		return Mix(e.Name, uint64(e.Mode), binary.BigEndian.Uint64([]byte(f.ID[:8])))
 	}
 	return Mix(e.Name, uint64(e.Mode), uint64(e.Size), uint64(e.Mtime), uint64(e.Ctime))

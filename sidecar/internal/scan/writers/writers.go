@@ -11,10 +11,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/overlay/procfs"
 )
 
 // A File is a regular file that some process can write to without opening it again.
@@ -30,25 +31,21 @@ type File struct {
 // ready, and is for one goroutine at a time.
 type Finder struct {
 	processes map[int]process
-	buffer    []byte
+	reader    procfs.Reader
 }
 
 // Find returns the files at or beneath the roots, each once and in the order of their paths. Roots are absolute and
 // free of links. Nothing outside them is touched, so a mount that hangs elsewhere does not matter.
 func (f *Finder) Find(roots ...string) ([]File, error) {
-	names, err := list("/proc")
+	pids, err := procfs.PIDs()
 	if err != nil {
-		return nil, fmt.Errorf("list the processes: %w", err)
+		return nil, err
 	}
 	locator := newLocator(roots)
 	known := f.processes
 	f.processes = make(map[int]process, len(known))
 	var files []File
-	for _, name := range names {
-		pid, err := strconv.Atoi(name)
-		if err != nil {
-			continue
-		}
+	for _, pid := range pids {
 		p, held := f.examine(pid, known[pid])
 		f.processes[pid] = p
 		for _, h := range held {
@@ -93,22 +90,4 @@ func Expose(file *os.File) error {
 		return fmt.Errorf("write out %q: %w", file.Name(), err)
 	}
 	return nil
-}
-
-// list returns a directory's names, unsorted.
-func list(dir string) ([]string, error) {
-	fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(fd)
-	var names []string
-	var buffer [8 << 10]byte
-	for {
-		n, err := unix.ReadDirent(fd, buffer[:])
-		if n <= 0 {
-			return names, err
-		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
-	}
 }

@@ -1,19 +1,9 @@
-package restore
+package write
 
 import (
 	"bytes"
-	"io"
 	"os"
 )
-
-// WriteSparse has fill write an empty file, and leaves holes where it writes zeros.
-func WriteSparse(f *os.File, fill func(io.Writer) error) error {
-	out := &sparse{file: f}
-	if err := fill(out); err != nil {
-		return err
-	}
-	return out.finish()
-}
 
 // sparse writes to an empty file, and leaves a hole for each block that is all zeros.
 type sparse struct {

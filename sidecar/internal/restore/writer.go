@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -21,6 +21,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/restore/write"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -167,7 +168,7 @@ func (w *writer) writeJob(objects *gitops.Reader, p *change, j *job) error {
 func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
 	switch {
 	case e.Kind != 0:
-		return MakeLinkOrPipe(objects, dir, e.Name, e)
+		return write.LinkOrPipe(objects, dir, e.Name, e)
 	case e.Link != 0:
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -181,54 +182,13 @@ func (w *writer) writeEntry(objects *gitops.Reader, p *change, dir *os.Root, rel
 	return p.writeFile(objects, dir, rel, e, written)
 }
 
-// MakeLinkOrPipe makes an entry that is a symbolic link or a named pipe, under a name that is free.
-func MakeLinkOrPipe(objects *gitops.Reader, root *os.Root, name string, e *mirror.Entry) error {
-	defer SetOwner(root, name, e)
-	if e.Kind == fs.ModeSymlink {
-		target, err := objects.Read(e.ID, gitops.Blob, unix.PathMax)
-		if err != nil {
-			return err
-		}
-		return root.Symlink(string(target), name)
-	}
-	dir, err := root.Open(filepath.Dir(name))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := unix.Mkfifoat(int(dir.Fd()), filepath.Base(name), 0o600); err != nil {
-		return err
-	}
-	return root.Chmod(name, snapshot.FileMode(e.Perm))
-}
-
 func (p *change) writeFile(objects *gitops.Reader, dir *os.Root, rel string, e *mirror.Entry, written *gitops.Seen) error {
-	perm := fs.FileMode(e.Perm & 0o777)
-	if len(e.Attributes) > 0 {
-		perm |= 0o200 // setting them takes the right to write
-	}
-	f, err := dir.OpenFile(e.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL|unix.O_NONBLOCK, perm)
-	if err != nil {
+	st, err := write.File(dir, e.Name, e, func(w io.Writer) error { return p.Copy(objects, e, w) })
+	if *written = gitops.SeenOf(&st); err != nil || e.Mtime == nil {
 		return err
 	}
-	defer f.Close()
-	out := &sparse{file: f}
-	if err := p.Copy(objects, e, out); err != nil {
-		return err
-	}
-	var st unix.Stat_t
-	if err := errors.Join(out.finish(), unix.Fstat(int(f.Fd()), &st)); err != nil {
-		return err
-	}
-	*written = gitops.SeenOf(&st)
-	if st.Mode&0o7777 != e.Perm || e.Owner != nil || len(e.Attributes) > 0 {
-		err = SetAttributes(f, e)
-	}
-	if e.Mtime != nil {
-		err = errors.Join(err, dir.Chtimes(e.Name, time.Time{}, time.Unix(0, cmp.Or(p.renewed[rel], *e.Mtime))))
-		written.Mtime = 0 // the file system may round it
-	}
-	return errors.Join(err, f.Close())
+	written.Mtime = 0 // the file system may round it
+	return write.Mtime(dir, e.Name, cmp.Or(p.renewed[rel], *e.Mtime))
 }
 
 // check looks at each file that was written, as it is now that all are.
@@ -267,7 +227,7 @@ func (p *change) checkJob(j *job) error {
 // lock gives the directories their modes, which may forbid further writes.
 func (p *change) lock() error {
 	for _, j := range slices.Backward(p.jobs) {
-		SetOwner(p.root.Root, p.inRoot(j.rel), j.dir)
+		write.Owner(p.root.Root, p.inRoot(j.rel), j.dir)
 		if info, err := os.Lstat(p.path(j.rel)); err == nil && info.Mode() == fs.ModeDir|snapshot.FileMode(j.dir.Perm) {
 			continue // most have it already, and a look is far cheaper than a change through the root
 		}
@@ -278,13 +238,4 @@ func (p *change) lock() error {
 		}
 	}
 	return nil
-}
-
-// replaceFile writes a small file in place of whatever has its name.
-func replaceFile(root *openRoot, name string, data []byte, perm fs.FileMode) error {
-	temp := name + ".tuck"
-	if err := errors.Join(root.RemoveAll(temp), root.WriteFile(temp, data, perm), root.Chmod(temp, perm)); err != nil {
-		return err
-	}
-	return root.Rename(temp, name)
 }
