@@ -52,6 +52,42 @@ linters:
         sidecar:
           files: ["${base-path}/sidecar/**"]
           deny: [*cmd]
+        # Inside sidecar/internal, each rule lets its folders import only the layers beneath them.
+        store-and-snapshot:
+          files: ["${base-path}/sidecar/internal/{store,snapshot}/**", "!$test"]
+          deny:
+            - &scan { pkg: github.com/tuck/tuck/sidecar/internal/scan, desc: it is a higher layer }
+            - &save { pkg: github.com/tuck/tuck/sidecar/internal/save, desc: it is a higher layer }
+            - &publish { pkg: github.com/tuck/tuck/sidecar/internal/publish$, desc: it is a higher layer }
+            - &mirror { pkg: github.com/tuck/tuck/sidecar/internal/mirror, desc: it is a higher layer }
+            - &warm { pkg: github.com/tuck/tuck/sidecar/internal/warm, desc: it is a higher layer }
+            - &restore { pkg: github.com/tuck/tuck/sidecar/internal/restore, desc: it is a higher layer }
+            - &wake { pkg: github.com/tuck/tuck/sidecar/internal/wake, desc: it is a higher layer }
+            - &briefing { pkg: github.com/tuck/tuck/sidecar/internal/briefing, desc: it is a higher layer }
+            - &session { pkg: github.com/tuck/tuck/sidecar/internal/session, desc: it is a higher layer }
+            - &schedule { pkg: github.com/tuck/tuck/sidecar/internal/schedule, desc: it is a higher layer }
+            - &daemon { pkg: github.com/tuck/tuck/sidecar/internal/daemon, desc: it is a higher layer }
+        mirror-and-warm:
+          files: ["${base-path}/sidecar/internal/{mirror,warm}/**", "!$test"]
+          deny: [*scan, *save, *publish, *restore, *wake, *briefing, *session, *schedule, *daemon]
+        scan-and-save:
+          files: ["${base-path}/sidecar/internal/{scan,save}/**", "!$test"]
+          deny: [*publish, *warm, *restore, *wake, *briefing, *session, *schedule, *daemon]
+        publish:
+          files: ["${base-path}/sidecar/internal/publish/**", "!$test"]
+          deny: [*mirror, *warm, *restore, *wake, *briefing, *session, *schedule, *daemon]
+        restore:
+          files: ["${base-path}/sidecar/internal/restore/**", "!$test"]
+          deny: [*publish, *wake, *briefing, *session, *schedule, *daemon]
+        wake-and-briefing:
+          files: ["${base-path}/sidecar/internal/{wake,briefing}/**", "!$test"]
+          deny: [*save, *session, *schedule, *daemon]
+        session:
+          files: ["${base-path}/sidecar/internal/session/*.go", "!$test"]
+          deny: [*briefing, *schedule, *daemon]
+        beneath-the-daemon:
+          files: ["${base-path}/sidecar/internal/{schedule,session,host,agent,hook}/**", "!$test"]
+          deny: [*daemon]
         policy-is-pure:
           files: ["${base-path}/policy/**", "!$test"]
           deny:

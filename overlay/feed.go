@@ -21,12 +21,12 @@ const patience = 5 * time.Second
 type Feed struct {
 	dir string
 	// front leads to the overlay, while dir leads beneath it.
-	front   string
-	conn    *net.UnixConn
-	decoder *gob.Decoder
-	recheck time.Duration
-	mark    func(path string, tree bool)
-	doubt   func()
+	front     string
+	conn      *net.UnixConn
+	decoder   *gob.Decoder
+	recheck   time.Duration
+	mark      func(path string, tree bool)
+	needSweep func()
 
 	running       sync.WaitGroup
 	closed        context.Context
@@ -67,17 +67,17 @@ func connect(dir, address string, recheck time.Duration) (*Feed, error) {
 }
 
 // Start begins reporting, and is called once. Mark gets an absolute path whose entry changed; with tree, all beneath it
-// may have changed too. Doubt means that changes may have gone unmarked. Earlier changes are the caller's to find.
-func (f *Feed) Start(mark func(path string, tree bool), doubt func()) error {
-	f.mark, f.doubt = mark, doubt
+// may have changed too. A call of needSweep means that changes may have gone unmarked. Earlier changes are the caller's to find.
+func (f *Feed) Start(mark func(path string, tree bool), needSweep func()) error {
+	f.mark, f.needSweep = mark, needSweep
 	f.running.Go(f.listen)
 	if f.recheck > 0 {
-		f.running.Go(f.doubtWhileBlind)
+		f.running.Go(f.sweepWhileBlind)
 	}
 	return f.ask(f.closed, askSubscribe)
 }
 
-// Barrier returns once every change that was visible before the call has been marked, or doubt has been called.
+// Barrier returns once every change that was visible before the call has been marked, or a sweep has been asked for.
 func (f *Feed) Barrier(ctx context.Context) error { return f.ask(ctx, askBarrier) }
 
 // Writers lists the absolute paths that are open or mapped for writing. They may change without another mark until the
@@ -113,7 +113,7 @@ func (f *Feed) Hidden() []string {
 	return f.hidden
 }
 
-// Blind says why changes may be going unmarked, so that every barrier doubts. Otherwise it is empty.
+// Blind says why changes may be going unmarked, so that every barrier asks for a sweep. Otherwise it is empty.
 func (f *Feed) Blind() string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -134,7 +134,7 @@ func (f *Feed) Close() error {
 func (f *Feed) ask(ctx context.Context, request byte) error {
 	turn, sent := f.send(request)
 	if !sent {
-		f.doubt()
+		f.needSweep()
 		return nil
 	}
 	late := time.NewTimer(patience)
@@ -154,7 +154,7 @@ func (f *Feed) ask(ctx context.Context, request byte) error {
 		case <-f.ended:
 		case <-late.C:
 		}
-		f.doubt()
+		f.needSweep()
 		return nil
 	}
 }
@@ -215,7 +215,7 @@ func (f *Feed) apply(next report) {
 		f.mark(filepath.Join(f.dir, path), tree)
 	}
 	if next.Doubt {
-		f.doubt()
+		f.needSweep()
 	}
 
 	f.mu.Lock()
@@ -225,8 +225,8 @@ func (f *Feed) apply(next report) {
 	f.advanced = make(chan struct{})
 }
 
-// doubtWhileBlind stands in for the marks that would have called for a checkpoint.
-func (f *Feed) doubtWhileBlind() {
+// sweepWhileBlind stands in for the marks that would have called for a checkpoint.
+func (f *Feed) sweepWhileBlind() {
 	ticker := time.NewTicker(f.recheck)
 	defer ticker.Stop()
 	for {
@@ -235,7 +235,7 @@ func (f *Feed) doubtWhileBlind() {
 			return
 		case <-ticker.C:
 			if f.Blind() != "" {
-				f.doubt()
+				f.needSweep()
 			}
 		}
 	}

@@ -6,9 +6,9 @@
 //
 // Invariants:
 //   - A path is marked before its change is visible, and again afterwards, since a capture may come between the two.
-//   - No operation waits for a subscriber. Marks that do not fit are dropped, and the subscriber is told to doubt.
+//   - No operation waits for a subscriber. Marks that do not fit are dropped, and the subscriber is told to sweep.
 //   - The server holds the backing directory by a descriptor. It is mounted nowhere else.
-//   - While anything is known to reach the backing directory past the mount, every barrier doubts and the kernel
+//   - While anything is known to reach the backing directory past the mount, every barrier asks for a sweep and the kernel
 //     caches nothing.
 //   - The kernel checks permissions. The server, which is root, follows no link and acts only on the inode that the
 //     kernel checked.
@@ -33,7 +33,7 @@ const enteredVariable = "_TUCK_OVERLAY_ENTERED"
 type Options struct {
 	// Launcher is put before the server's command. It must exec that command, and keep its descriptors.
 	Launcher []string
-	// Recheck is how often a blind [Feed] doubts without being asked. With zero it doubts only at barriers.
+	// Recheck is how often a blind [Feed] asks for a sweep. With zero it does so only at barriers.
 	Recheck time.Duration
 }
 

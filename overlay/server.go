@@ -40,7 +40,7 @@ type server struct {
 	view     *view
 	kernel   *fuse.Server
 	listener *net.UnixListener
-	lookout  *lookout
+	lookout  *bypassFinder
 	// searching keeps an older search for mappings from overruling a newer one.
 	searching sync.Mutex
 }

@@ -77,15 +77,15 @@ func (s *subscriber) send() {
 	}
 }
 
-// An audience is all the subscribers. With none, marks are dropped: each begins with a sweep.
-type audience struct {
+// An subscribers is all the subscribers. With none, marks are dropped: each begins with a sweep.
+type subscribers struct {
 	mu      sync.RWMutex
 	members map[*subscriber]struct{}
 	blind   string
 	hidden  []string
 }
 
-func (a *audience) each(do func(*subscriber)) {
+func (a *subscribers) each(do func(*subscriber)) {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
 	for s := range a.members {
@@ -93,25 +93,25 @@ func (a *audience) each(do func(*subscriber)) {
 	}
 }
 
-func (a *audience) join(s *subscriber) {
+func (a *subscribers) join(s *subscriber) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.members[s] = struct{}{}
 	s.update(func(next *report) { next.Blind, next.Hidden = a.blind, a.hidden })
 }
 
-func (a *audience) leave(s *subscriber) {
+func (a *subscribers) leave(s *subscriber) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.members, s)
 }
 
-func (a *audience) mark(path string, tree bool) {
+func (a *subscribers) mark(path string, tree bool) {
 	a.each(func(s *subscriber) { s.mark(path, tree) })
 }
 
-// markAll marks the names of one file, and doubts if it may have others.
-func (a *audience) markAll(paths []string, complete bool) {
+// markAll marks the names of one file, and asks for a sweep if it may have others.
+func (a *subscribers) markAll(paths []string, complete bool) {
 	for _, path := range paths {
 		a.mark(path, false)
 	}
@@ -120,8 +120,8 @@ func (a *audience) markAll(paths []string, complete bool) {
 	}
 }
 
-// setBlind doubts even when sight returns: the last unseen change may have come just before.
-func (a *audience) setBlind(why string, hidden []string) {
+// setBlind asks for a sweep even when the bypass has ended: the last unseen change may have come just before.
+func (a *subscribers) setBlind(why string, hidden []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.blind, a.hidden = why, hidden
@@ -130,12 +130,12 @@ func (a *audience) setBlind(why string, hidden []string) {
 	}
 }
 
-func (a *audience) namespaces() (all []string) {
+func (a *subscribers) namespaces() (all []string) {
 	a.each(func(s *subscriber) { all = append(all, s.namespace) })
 	return all
 }
 
-func (a *audience) farewell() {
+func (a *subscribers) farewell() {
 	deadline := time.Now().Add(time.Second)
 	var all []*subscriber
 	a.each(func(s *subscriber) { all = append(all, s) })

@@ -18,7 +18,7 @@ type view struct {
 	fuse.RawFileSystem
 
 	nodes    *table
-	audience *audience
+	audience *subscribers
 	kernel   *fuse.Server
 	self     credentials
 	// stableOffsets says that a position in a directory keeps its meaning when others change, so listings can be cached.
@@ -39,7 +39,7 @@ func newView(backing int, beneath *unix.Statfs_t) (*view, error) {
 	v := &view{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		nodes:         newTable(backing, &stat),
-		audience:      &audience{members: map[*subscriber]struct{}{}},
+		audience:      &subscribers{members: map[*subscriber]struct{}{}},
 	}
 	switch uint32(beneath.Type) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC:

@@ -22,7 +22,7 @@ type report struct {
 	Protocol int
 	// Marks holds relative paths, and for each whether all beneath it may have changed too. The root is ".".
 	Marks map[string]bool
-	Doubt bool
+	Doubt bool // a sweep is needed; a server that is still running from an earlier version sends this name
 	// Answered counts the requests so far whose marks have all been sent.
 	Answered uint64
 	// Unmapped is the part of Writers that is merely open.

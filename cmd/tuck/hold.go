@@ -23,14 +23,14 @@ import (
 	"github.com/tuck/tuck/sidecar/client"
 )
 
-type hold struct {
+type holdArgs struct {
 	sidecar *client.Client
 	name    string
 	ttl     time.Duration
 }
 
 func (c *cli) hold() *cobra.Command {
-	var h hold
+	var h holdArgs
 	verb := &cobra.Command{
 		Use:   "hold -- COMMAND [ARG...]",
 		Short: "Keep the VM awake while a command runs",
@@ -69,7 +69,7 @@ code and the output are the command's. If tuck is killed, the hold expires.`,
 	return verb
 }
 
-func (h *hold) renew(ctx context.Context) error {
+func (h *holdArgs) renew(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()
 	_, err := h.sidecar.Hold(ctx, h.name, h.ttl)
@@ -77,7 +77,7 @@ func (h *hold) renew(ctx context.Context) error {
 }
 
 // keep renews the hold until ctx ends, and then drops it. It outlasts a restart of the sidecar.
-func (h *hold) keep(ctx context.Context, c *cli) {
+func (h *holdArgs) keep(ctx context.Context, c *cli) {
 	renewals := time.NewTicker(h.ttl / 4)
 	defer renewals.Stop()
 	for failing := false; ctx.Err() == nil; {

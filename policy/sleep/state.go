@@ -1,7 +1,7 @@
 // Package sleep decides when a VM may sleep. It is a pure function, [Next], of facts and time.
 //
-// A release follows only from evidence, and only after its notice, if it has one, was delivered. A try is charged
-// before it starts, so a caller that stores each state before acting on it has a budget that no crash resets.
+// The VM is released only on a verified snapshot, and only after any notice to the user has been delivered. Each try at the final
+// save is counted before it starts. So if the caller stores each state before acting on it, no crash gives the tries back.
 // Times are readings of a clock that never goes back or jumps; see [Reading].
 package sleep
 

@@ -13,11 +13,11 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// moment is what an agent's event means to tuck.
-type moment int
+// meaning is what an agent's event means to tuck.
+type meaning int
 
 const (
-	sessionStarts moment = iota + 1
+	sessionStarts meaning = iota + 1
 	turnStarts
 	// working renews the turn. So does workingAloud, whose hook can also speak to the model.
 	working
@@ -29,7 +29,7 @@ const (
 
 type event struct {
 	name   string
-	moment moment
+	moment meaning
 }
 
 // Agent is a coding agent that tuck knows. Its name is also that of its command.

@@ -88,7 +88,7 @@ func read(stdin io.Reader) (input, error) {
 	}
 }
 
-func (a Agent) tell(ctx context.Context, tuck Sidecar, in input, now moment) error {
+func (a Agent) tell(ctx context.Context, tuck Sidecar, in input, now meaning) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if now == sessionStarts { // it also comes in the middle of a turn, after the context is compacted

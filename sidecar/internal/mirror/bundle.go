@@ -97,7 +97,7 @@ func (j joiner) blob(ctx context.Context, e *Entry) (gitops.ID, error) {
 
 // ExportBundle writes the workspace's repository as one bundle, and returns its refs: those that the snapshot holds,
 // and refs/tuck/worktree for the files.
-func (s *Shelf) ExportBundle(ctx context.Context, source Source, output string) ([]api.Path, error) {
+func (s *Cache) ExportBundle(ctx context.Context, source Snapshot, output string) ([]api.Path, error) {
 	top, _ := source.Top()
 	m, err := s.Open(ctx, source, func(r *snapshot.Repository) bool { return r == top })
 	if err != nil {

@@ -50,14 +50,14 @@ func (s Sessions) Listed(session string, lines ...*snapshot.Line) *Catalog {
 	return &Catalog{Session: session, Lines: lines, sessions: s}
 }
 
-// Source reads the snapshot whose ID starts with prefix, or the first line's newest if prefix is empty.
-func (c *Catalog) Source(ctx context.Context, prefix string) (Source, error) {
+// Snapshot reads the snapshot whose ID starts with prefix, or the first line's newest if prefix is empty.
+func (c *Catalog) Snapshot(ctx context.Context, prefix string) (Snapshot, error) {
 	line, id, err := c.Resolve(prefix)
 	if err != nil {
-		return Source{}, err
+		return Snapshot{}, err
 	}
 	m, _, err := line.Manifest(ctx, id)
-	return Source{Line: line, Manifest: m}, err
+	return Snapshot{Line: line, Manifest: m}, err
 }
 
 // Resolve finds the snapshot that Source would read.
@@ -107,7 +107,7 @@ func (c *Catalog) List(ctx context.Context) ([]api.Snapshot, error) {
 }
 
 // Newer describes the snapshots, on any line, that were made after one.
-func (c *Catalog) Newer(source Source) (all []api.Snapshot) {
+func (c *Catalog) Newer(source Snapshot) (all []api.Snapshot) {
 	for _, line := range c.Lines {
 		var newer []api.Snapshot
 		for _, e := range line.Head.Snapshots {

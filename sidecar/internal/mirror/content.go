@@ -91,12 +91,12 @@ func (c *Contents) copyChunks(objects *gitops.Reader, tree gitops.ID, w io.Write
 // errFull ends a count that has passed its limit.
 var errFull = errors.New("there is no more room")
 
-// gauge takes data until its room is used up. Holes take none.
-type gauge struct{ room int64 }
+// limitedWriter takes data until its room is used up. Holes take none.
+type limitedWriter struct{ room int64 }
 
-func (g *gauge) Skip(int64) {}
+func (g *limitedWriter) Skip(int64) {}
 
-func (g *gauge) Write(p []byte) (int, error) {
+func (g *limitedWriter) Write(p []byte) (int, error) {
 	g.room -= int64(len(p))
 	if g.room < 0 {
 		return 0, errFull
@@ -111,7 +111,7 @@ func (p *Part) Fits(ctx context.Context, top *Entry, room int64) (bool, error) {
 		return false, err
 	}
 	defer objects.Close()
-	contents, g := p.Contents(), &gauge{room}
+	contents, g := p.Contents(), &limitedWriter{room}
 	top.Walk("", func(_ string, e *Entry) {
 		if e.Form == snapshot.Chunks && err == nil {
 			err = contents.Copy(objects, e, g)

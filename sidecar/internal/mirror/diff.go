@@ -58,7 +58,7 @@ func (m *Mirror) Worktrees() map[api.Path]*Part {
 }
 
 // Inventory returns the object of each file in a snapshot, and each piece of [snapshot.GitState], by its name in reports.
-func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gitops.ID, error) {
+func (s *Cache) Inventory(ctx context.Context, source Snapshot) (map[api.Path]gitops.ID, error) {
 	m, err := s.Open(ctx, source, nil)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,7 @@ func (s *Shelf) Inventory(ctx context.Context, source Source) (map[api.Path]gito
 }
 
 // Diff lists the files that differ between two snapshots. If patch is not nil, it gets the differences themselves.
-func (s *Shelf) Diff(ctx context.Context, from, to Source, only Selection, patch io.Writer) ([]api.Change, error) {
+func (s *Cache) Diff(ctx context.Context, from, to Snapshot, only Selection, patch io.Writer) ([]api.Change, error) {
 	was, err := s.Open(ctx, from, only.repositories(from.Manifest))
 	if err != nil {
 		return nil, err

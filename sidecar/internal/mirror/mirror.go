@@ -1,4 +1,5 @@
-// Package mirror fetches a snapshot's objects and checks them. Verify, diff, export and the restore all read a mirror.
+// Package mirror reads snapshots. A [Catalog] finds a snapshot, and a [Mirror] is a local, checked copy of that snapshot's Git
+// objects. Verify, diff, export, restore and rewind all read a mirror.
 //
 // Each of the snapshot's repositories gets a scratch repository, which holds its bundles and the history that those
 // build on. Nothing else is written. A snapshot is untrusted: every name, count and byte is checked before it is given
@@ -22,14 +23,14 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// Source is a snapshot and the line that holds it.
-type Source struct {
+// Snapshot is a snapshot and the line that holds it.
+type Snapshot struct {
 	Line *snapshot.Line
 	*snapshot.Manifest
 }
 
-// Order says which of a snapshot's repositories to fetch, to where, and with what help.
-type Order struct {
+// FetchOptions says which of a snapshot's repositories to fetch, to where, and with what help.
+type FetchOptions struct {
 	// Dirs has, by key, the directory in which each wanted repository's scratch repository is made. One that is there
 	// already is used again.
 	Dirs map[string]string
@@ -52,13 +53,13 @@ type Order struct {
 
 // Mirror is a snapshot on this machine.
 type Mirror struct {
-	Source
+	Snapshot
 	// Repos are the repositories that were wanted, less the missing ones.
 	Repos []*Repository
 	// Missing says, by key, why a repository's history could not be fetched. The workspace's own is never among them.
 	Missing map[string]error
 
-	order     Order
+	order     FetchOptions
 	readBytes int64
 }
 
@@ -77,14 +78,14 @@ type Repository struct {
 	// StoredLFS is the content that was saved from under lfs.storage. [Fetch] puts it in the scratch repository.
 	StoredLFS []gitops.Pointer
 
-	// Unrooted, if not nil, says why the history that the bundles build on could not be fetched. Only [Shelf.Salvage] goes on
+	// Unrooted, if not nil, says why the history that the bundles build on could not be fetched. Only [Cache.Salvage] goes on
 	// without it, and any object may then be missing.
 	Unrooted error
 
 	// top means that it is the workspace's own.
 	top bool
 	// routes has one for each of the remotes.
-	routes []route
+	routes []remoteAccess
 	// payloads holds the objects that each payload brought.
 	payloads  map[string]gitops.IDSet
 	leftToLFS []gitops.Pointer
@@ -94,7 +95,7 @@ type Repository struct {
 
 // Fetch gets all that a restore into order.Places needs, and checks it. Each scratch repository then holds the packs
 // that its restored repository is to have.
-func Fetch(ctx context.Context, source Source, order Order) (*Mirror, error) {
+func Fetch(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror, error) {
 	order.restoring = true
 	m, err := prepare(ctx, source, order)
 	if err != nil {
@@ -153,11 +154,11 @@ func (m *Mirror) each(ctx context.Context, work func(context.Context, *Repositor
 }
 
 // prepare makes the scratch repositories. It contacts no one.
-func prepare(ctx context.Context, source Source, order Order) (*Mirror, error) {
+func prepare(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror, error) {
 	if err := source.checkListed(); err != nil {
 		return nil, err
 	}
-	m := &Mirror{Source: source, Missing: map[string]error{}, order: order}
+	m := &Mirror{Snapshot: source, Missing: map[string]error{}, order: order}
 	top, _ := source.Top()
 	workspace := order.Places.occupant(ctx, source.Manifest, top)
 	for i := range source.Repositories {

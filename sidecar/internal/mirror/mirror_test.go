@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 }
 
 // newWorld has stored a workspace with a commit and a new file, and a clone inside it with an edit.
-func newWorld(t *testing.T) (*mirrortest.World, mirror.Source) {
+func newWorld(t *testing.T) (*mirrortest.World, mirror.Snapshot) {
 	t.Helper()
 	t.Parallel()
 	w := mirrortest.New(t)
@@ -35,16 +35,16 @@ func newWorld(t *testing.T) (*mirrortest.World, mirror.Source) {
 	return w, w.Store()
 }
 
-func orderIn(t *testing.T, w *mirrortest.World) mirror.Order {
+func orderIn(t *testing.T, w *mirrortest.World) mirror.FetchOptions {
 	dir := t.TempDir()
-	return mirror.Order{
+	return mirror.FetchOptions{
 		Dirs: map[string]string{snapshot.KeyOf("top"): dir, snapshot.KeyOf("lib"): dir}, Temp: dir,
 		Places: mirror.Places{Workspace: w.Path("work")}, Versions: map[string]string{},
 	}
 }
 
-func shelfIn(t *testing.T, w *mirrortest.World) *mirror.Shelf {
-	return &mirror.Shelf{Dir: t.TempDir(), Places: mirror.Places{Workspace: w.Path("work")}, Versions: map[string]string{}}
+func shelfIn(t *testing.T, w *mirrortest.World) *mirror.Cache {
+	return &mirror.Cache{Dir: t.TempDir(), Places: mirror.Places{Workspace: w.Path("work")}, Versions: map[string]string{}}
 }
 
 func TestAMirrorGivesEachFileWithItsNote(t *testing.T) {
@@ -94,20 +94,20 @@ func TestOnlyTheWorkspacesOwnHistoryIsIndispensable(t *testing.T) {
 func TestHistoryComesFromWhereverItIs(t *testing.T) {
 	for name, c := range map[string]struct {
 		script string
-		adjust func(*mirrortest.World, *mirror.Order)
+		adjust func(*mirrortest.World, *mirror.FetchOptions)
 		want   api.Code
 	}{
 		"a clone in its place": {script: `git clone -q top.git work; rm -rf top.git`},
-		"a second remote": {script: `mv top.git other.git`, adjust: func(w *mirrortest.World, _ *mirror.Order) {
+		"a second remote": {script: `mv top.git other.git`, adjust: func(w *mirrortest.World, _ *mirror.FetchOptions) {
 			top := &w.Manifest.Repositories[0]
 			top.Remotes = append(top.Remotes, snapshot.Remote{Name: "other", URL: api.Path(w.Path("other.git"))})
 		}},
 		"a remote that has moved": {script: `mv top.git moved.git; git init -q work; git -C work remote add origin "$PWD/moved.git"`},
-		"a seed": {script: `mv top.git seed.git`, adjust: func(w *mirrortest.World, o *mirror.Order) {
+		"a seed": {script: `mv top.git seed.git`, adjust: func(w *mirrortest.World, o *mirror.FetchOptions) {
 			o.Seed = func(_ context.Context, r *mirror.Repository) { w.Sh(`cp -rn seed.git/objects "$1"`, r.Scratch.Dir) }
 			delete(o.Dirs, snapshot.KeyOf("lib"))
 		}},
-		"never a doomed place": {want: api.CodeHistoryUnavailable, adjust: func(w *mirrortest.World, o *mirror.Order) {
+		"never a doomed place": {want: api.CodeHistoryUnavailable, adjust: func(w *mirrortest.World, o *mirror.FetchOptions) {
 			o.Doomed = func(path string) bool { return strings.HasPrefix(path, w.Path("top.git")) }
 		}},
 	} {

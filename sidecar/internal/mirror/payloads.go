@@ -14,7 +14,7 @@ import (
 )
 
 // checkListed fails early if the store lacks a payload.
-func (s Source) checkListed() error {
+func (s Snapshot) checkListed() error {
 	for _, payload := range s.Payloads {
 		if s.Line.PayloadVersion(payload.ID) == "" {
 			return snapshot.MissingPayload(payload.ID)

@@ -12,8 +12,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// route is how this machine may reach a saved remote.
-type route struct {
+// remoteAccess is how this machine may reach a saved remote.
+type remoteAccess struct {
 	// addresses are tried in order. Once the remote was asked, the first is the one to use.
 	addresses []string
 	// answer or failure is set once it was asked.
@@ -39,7 +39,7 @@ func SignedInAs(url, model string) (string, bool) {
 
 // chooseRoutes works out how to reach each remote. Local stands where the repository belongs, and workspace where the
 // workspace's own does. Either may be nil.
-func (r *Repository) chooseRoutes(order Order, local, workspace *gitops.Repo) {
+func (r *Repository) chooseRoutes(order FetchOptions, local, workspace *gitops.Repo) {
 	var own, outer []gitops.Remote
 	if local != nil {
 		r.Scratch.Authenticate(local)
@@ -55,7 +55,7 @@ func (r *Repository) chooseRoutes(order Order, local, workspace *gitops.Repo) {
 		r.Scratch.Authenticate(workspace)
 	}
 	for _, saved := range r.Remotes {
-		way := route{addresses: addresses(saved, own, outer)}
+		way := remoteAccess{addresses: addresses(saved, own, outer)}
 		// A remote that has moved is known to a new clone by the same name.
 		if i := slices.IndexFunc(own, func(o gitops.Remote) bool { return o.Name == string(saved.Name) }); i >= 0 && order.restoring {
 			way.add(own[i].URL)
@@ -77,7 +77,7 @@ func addresses(saved snapshot.Remote, own, outer []gitops.Remote) []string {
 	if saved.Resolved != "" { // the URL may be a shorthand that means nothing here
 		urls = append(urls, string(saved.Resolved))
 	}
-	var way route
+	var way remoteAccess
 	for _, url := range urls {
 		if i := slices.IndexFunc(own, func(o gitops.Remote) bool { return Anonymous(o.URL) == Anonymous(url) }); i >= 0 {
 			way.add(own[i].URL)
@@ -100,7 +100,7 @@ func addresses(saved snapshot.Remote, own, outer []gitops.Remote) []string {
 	return way.addresses
 }
 
-func (w *route) add(address string) {
+func (w *remoteAccess) add(address string) {
 	if !slices.Contains(w.addresses, address) {
 		w.addresses = append(w.addresses, address)
 	}
@@ -116,7 +116,7 @@ func (r *Repository) ask(ctx context.Context, i int) (*gitops.Advertised, error)
 	for _, remote.URL = range way.addresses {
 		answer, err := r.Scratch.Ask(ctx, remote)
 		if err == nil {
-			*way = route{addresses: []string{remote.URL}, answer: answer}
+			*way = remoteAccess{addresses: []string{remote.URL}, answer: answer}
 			break
 		}
 		way.failure = cmp.Or(way.failure, err)

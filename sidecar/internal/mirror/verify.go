@@ -14,8 +14,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// Shelf is a directory of scratch repositories that outlasts one call, so that a payload is read back once.
-type Shelf struct {
+// Cache is a directory of scratch repositories that outlasts one call, so that a payload is read back once.
+type Cache struct {
 	Dir string
 	// Places are where repositories may be found whose history need not be fetched.
 	Places Places
@@ -25,12 +25,12 @@ type Shelf struct {
 	checked map[string]checkedPiece
 }
 
-// shelfRoom is the size of the largest snapshot whose pieces a verification keeps on the shelf.
-const shelfRoom = 256 << 20
+// cacheRoom is the size of the largest snapshot whose pieces a verification keeps in the cache.
+const cacheRoom = 256 << 20
 
 // order asks for the repositories that wanted selects, or for all if it is nil.
-func (s *Shelf) order(source Source, wanted func(*snapshot.Repository) bool) Order {
-	order := Order{Dirs: map[string]string{}, Temp: s.Dir, Places: s.Places, Versions: s.Versions}
+func (s *Cache) order(source Snapshot, wanted func(*snapshot.Repository) bool) FetchOptions {
+	order := FetchOptions{Dirs: map[string]string{}, Temp: s.Dir, Places: s.Places, Versions: s.Versions}
 	for i := range source.Repositories {
 		if r := &source.Repositories[i]; wanted == nil || wanted(r) {
 			order.Dirs[r.Key] = s.Dir
@@ -40,7 +40,7 @@ func (s *Shelf) order(source Source, wanted func(*snapshot.Repository) bool) Ord
 }
 
 // Open makes the repositories of a snapshot readable: those that wanted selects, or all if it is nil.
-func (s *Shelf) Open(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+func (s *Cache) Open(ctx context.Context, source Snapshot, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
 	m, err := prepare(ctx, source, s.order(source, wanted))
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (s *Shelf) Open(ctx context.Context, source Source, wanted func(*snapshot.R
 }
 
 // Salvage is Open, but takes what it can from a repository whose history is gone: see [Repository.Unrooted].
-func (s *Shelf) Salvage(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+func (s *Cache) Salvage(ctx context.Context, source Snapshot, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
 	m, err := prepare(ctx, source, s.order(source, wanted))
 	if err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ func (s *Shelf) Salvage(ctx context.Context, source Source, wanted func(*snapsho
 }
 
 // OpenAvailable is Open, but leaves out the lesser repositories whose history cannot be fetched, as [Mirror.Missing].
-func (s *Shelf) OpenAvailable(ctx context.Context, source Source, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
+func (s *Cache) OpenAvailable(ctx context.Context, source Snapshot, wanted func(*snapshot.Repository) bool) (*Mirror, error) {
 	m, err := prepare(ctx, source, s.order(source, wanted))
 	if err == nil {
 		err = m.each(ctx, func(ctx context.Context, r *Repository) error { return r.fetchBase(ctx) })
@@ -85,9 +85,9 @@ func (s *Shelf) OpenAvailable(ctx context.Context, source Source, wanted func(*s
 // and matches its digest, and together they hold every object that the snapshot names.
 //
 // The pieces of a large snapshot are checked one at a time and discarded, so the disk needs no room for a second copy.
-func (s *Shelf) Verify(ctx context.Context, source Source) (api.Verified, error) {
+func (s *Cache) Verify(ctx context.Context, source Snapshot) (api.Verified, error) {
 	s.Keep(source)
-	if order := s.order(source, nil); snapshot.StoredBytes(source.Payloads) > shelfRoom {
+	if order := s.order(source, nil); snapshot.StoredBytes(source.Payloads) > cacheRoom {
 		if s.checked == nil {
 			s.checked = map[string]checkedPiece{}
 		}
@@ -100,7 +100,7 @@ func (s *Shelf) Verify(ctx context.Context, source Source) (api.Verified, error)
 	return verify(ctx, source, s.order(source, nil))
 }
 
-func verify(ctx context.Context, source Source, order Order) (api.Verified, error) {
+func verify(ctx context.Context, source Snapshot, order FetchOptions) (api.Verified, error) {
 	m, err := prepare(ctx, source, order)
 	if err != nil {
 		return api.Verified{}, err
@@ -123,14 +123,14 @@ func verify(ctx context.Context, source Source, order Order) (api.Verified, erro
 }
 
 // Shown describes the snapshot in full.
-func (s Source) Shown() api.Shown {
+func (s Snapshot) Shown() api.Shown {
 	shown := s.Show()
 	shown.Snapshot = s.Line.Describe(s.Manifest)
 	return shown
 }
 
-// Keep removes from the shelf all that none of some snapshots uses. What stays by mistake only takes room.
-func (s *Shelf) Keep(sources ...Source) {
+// Keep removes from the cache all that none of some snapshots uses. What stays by mistake only takes room.
+func (s *Cache) Keep(sources ...Snapshot) {
 	payloads, repositories := map[string]bool{}, map[string]bool{}
 	for _, source := range sources {
 		for _, p := range source.Payloads {

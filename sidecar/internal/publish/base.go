@@ -10,7 +10,7 @@ import (
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/pieces"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
@@ -65,7 +65,7 @@ func (p *Publisher) Prepare(ctx context.Context, adopt bool) (listed bool, err e
 func (p *Publisher) baseIsCurrent() bool {
 	line := p.base.line
 	return p.base.checked && line.Head.Newest() == p.base.manifest.ID && p.ownership.current(line) &&
-		(line.Side() || p.ownership.owns(&line.Head)) && line.Head.Carrying == p.carrier.Hold().Token
+		(line.Side() || p.ownership.owns(&line.Head)) && line.Head.Carrying == p.pieces.Uploaded().Token
 }
 
 // chooseLine lists the line to save to, and finds the snapshot to build on.
@@ -74,7 +74,7 @@ func (p *Publisher) chooseLine(ctx context.Context, adopt bool) error {
 	if p.ownership.Writer == "" {
 		p.ownership.Writer = snapshot.NewID()
 	}
-	spares := p.carrier.Hold().Spares
+	unnamed := p.pieces.Uploaded().Unnamed
 	line, err := p.main, p.RefreshOwned(ctx)
 	switch {
 	case api.CodeOf(err) != api.CodeFenced:
@@ -92,13 +92,13 @@ func (p *Publisher) chooseLine(ctx context.Context, adopt bool) error {
 	if err != nil {
 		return err
 	}
-	if line.Head.Carrying != p.carrier.Hold().Token {
-		p.carrier.Reset()
+	if line.Head.Carrying != p.pieces.Uploaded().Token {
+		p.pieces.Reset()
 	}
 	// Only these were uploaded before the listing, and so must be in it.
-	for _, spare := range spares {
-		if line.PayloadVersion(spare.Payload.ID) != spare.Sent.Version {
-			p.carrier.Drop(func(other carry.Spare) bool { return other.Payload.ID == spare.Payload.ID })
+	for _, piece := range unnamed {
+		if line.PayloadVersion(piece.Payload.ID) != piece.Sent.Version {
+			p.pieces.Drop(func(other pieces.Unnamed) bool { return other.Payload.ID == piece.Payload.ID })
 		}
 	}
 	if err := p.findLast(ctx, line); err != nil {
@@ -130,7 +130,7 @@ func (p *Publisher) findLast(ctx context.Context, line *snapshot.Line) error {
 	}
 	if p.base.sent == nil {
 		p.base.sent, _ = p.options.Journal.Sent() // without it, all is uploaded again
-		p.base.sent = slices.DeleteFunc(p.base.sent, func(sent journal.Sent) bool { return strings.HasPrefix(sent.Payload, sparePrefix) })
+		p.base.sent = slices.DeleteFunc(p.base.sent, func(sent journal.Sent) bool { return strings.HasPrefix(sent.Payload, unnamedPrefix) })
 		if m := p.base.manifest; m != nil && !slices.ContainsFunc(p.base.sent, func(row journal.Sent) bool { return row.Payload == m.Payloads[0].ID }) {
 			p.base.unjournaled = true
 		}
@@ -168,7 +168,7 @@ func (p *Publisher) intact(chain []snapshot.Payload, sent []journal.Sent) int {
 // supports reports whether the line has all that an upload builds on, and nobody can be deleting any of that.
 func (p *Publisher) supports(u *Upload) bool {
 	return p.intact(u.Chain, u.Sent) == len(u.Chain) &&
-		!slices.ContainsFunc(u.Chain, func(in snapshot.Payload) bool { return !p.base.line.Head.Names(in.ID) && !p.carrier.Spares(in.ID) })
+		!slices.ContainsFunc(u.Chain, func(in snapshot.Payload) bool { return !p.base.line.Head.Names(in.ID) && !p.pieces.Protects(in.ID) })
 }
 
 // replaceSent notes what the last snapshot's payloads hold, and adds to an update what the journal lacks of that.

@@ -23,8 +23,8 @@ type Label struct {
 	token string
 }
 
-// labelBook is what this VM knows of labels and the store may not.
-type labelBook struct {
+// labelRecord is what this VM knows of labels and the store may not.
+type labelRecord struct {
 	// Open has the number of each agent's turn, until it ends.
 	Open map[string]int `json:"open,omitempty"`
 	// Waiting has, by snapshot, the labels that go with the next write of the head. So a turn that starts with nothing
@@ -39,9 +39,9 @@ type labelBook struct {
 
 // labeller numbers the turns and the rewinds.
 type labeller struct {
-	state *journal.State
-	key   string
-	book  labelBook
+	state  *journal.State
+	key    string
+	record labelRecord
 	// expectedStart is the token of the last turn's start that this process was asked to capture.
 	expectedStart atomic.Pointer[string]
 }
@@ -62,11 +62,11 @@ func (p *Publisher) ExpectLabels(labels []Label) []Label {
 }
 
 // WaitingLabels returns, by snapshot, the labels that the head does not have yet.
-func (p *Publisher) WaitingLabels() map[string][]snapshot.Label { return p.labels.book.Waiting }
+func (p *Publisher) WaitingLabels() map[string][]snapshot.Label { return p.labels.record.Waiting }
 
 // RecordedLabels is WaitingLabels as the state database has it, and needs no lock.
 func (p *Publisher) RecordedLabels() map[string][]snapshot.Label {
-	var book labelBook
+	var book labelRecord
 	_, _ = p.labels.state.Get(p.labels.key, &book) // without it, the head's labels must do
 	return book.Waiting
 }
@@ -79,12 +79,12 @@ func (p *Publisher) LastStartLost() bool {
 		token = new(string)
 		_, _ = l.state.Get(l.key+"/expected", token) // then none is known to be lost
 	}
-	return *token != "" && *token != l.book.Started
+	return *token != "" && *token != l.record.Started
 }
 
 // with returns the book once a snapshot that head lists has been given labels.
-func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int) labelBook {
-	next := labelBook{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started, given: map[string]snapshot.Label{}}
+func (b labelRecord) with(head snapshot.Head, id string, labels []Label, keep int) labelRecord {
+	next := labelRecord{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started, given: map[string]snapshot.Label{}}
 	maps.Copy(next.given, b.given)
 	maps.Copy(next.Open, b.Open)
 	maps.Copy(next.Waiting, b.Waiting)
@@ -122,7 +122,7 @@ func (b labelBook) with(head snapshot.Head, id string, labels []Label, keep int)
 	return next
 }
 
-func (b labelBook) give(label Label, number int) {
+func (b labelRecord) give(label Label, number int) {
 	if label.token != "" {
 		b.given[label.token] = snapshot.Label{Kind: label.Kind, Number: number}
 	}
@@ -132,7 +132,7 @@ func (b labelBook) give(label Label, number int) {
 // Only a turn's start can wait: nothing has happened yet that anyone would want to see or take back.
 func (l *labeller) needHead(labels []Label) bool {
 	if len(labels) == 0 {
-		return len(l.book.Waiting) > 0
+		return len(l.record.Waiting) > 0
 	}
 	return slices.ContainsFunc(labels, func(l Label) bool { return l.Kind != snapshot.TurnStart })
 }
@@ -140,7 +140,7 @@ func (l *labeller) needHead(labels []Label) bool {
 // retaining returns the head to write, whose newest snapshot gets the labels, less the snapshots that are no longer
 // retained. Written must be called once the store has it.
 func (p *Publisher) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
-	book := p.labels.book.with(head, head.Newest(), labels, p.options.Turns)
+	book := p.labels.record.with(head, head.Newest(), labels, p.options.Turns)
 	head = p.pins.applied(p.options.Session, head, head.Snapshots[0].RecoveryPoint)
 	next = head.Relabelled(book.Waiting, p.options.Turns)
 	newest := next.Snapshots[0]
@@ -149,7 +149,7 @@ func (p *Publisher) retaining(head snapshot.Head, labels []Label) (next snapshot
 		if len(book.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}
-		return p.labels.set(labelBook{Open: book.Open, Started: book.Started, given: book.given})
+		return p.labels.set(labelRecord{Open: book.Open, Started: book.Started, given: book.given})
 	}
 }
 
@@ -158,12 +158,12 @@ func (p *Publisher) labelLater(labels []Label) (warnings []string) {
 	if len(labels) == 0 {
 		return nil
 	}
-	return p.labels.set(p.labels.book.with(p.base.line.Head, p.base.manifest.ID, labels, p.options.Turns))
+	return p.labels.set(p.labels.record.with(p.base.line.Head, p.base.manifest.ID, labels, p.options.Turns))
 }
 
 // set takes effect on a full disk too.
-func (l *labeller) set(book labelBook) (warnings []string) {
-	l.book = book
+func (l *labeller) set(book labelRecord) (warnings []string) {
+	l.record = book
 	if err := l.state.Put(l.key, book); err != nil {
 		return []string{"a restart would forget which turns are open: " + err.Error()}
 	}

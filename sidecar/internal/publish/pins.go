@@ -17,15 +17,15 @@ type Pin struct {
 	Dropped *snapshot.Root `json:"dropped,omitempty"`
 }
 
-// pinBook is what this VM knows of pins and the head may not.
-type pinBook struct {
+// pinRecord is what this VM knows of pins and the head may not.
+type pinRecord struct {
 	// Open are to be added to the head. Those of another session, or of a side line, are known only here.
 	Open []Pin `json:"open,omitempty"`
 	// Closed are parts that are on disk again, or were given up. They leave the head once a snapshot holds the disk.
 	Closed []Pin `json:"closed,omitempty"`
 }
 
-func (p *Publisher) setPins(book pinBook) error {
+func (p *Publisher) setPins(book pinRecord) error {
 	if err := p.options.State.Put(p.options.key(pinsKey), book); err != nil {
 		return err
 	}
@@ -38,7 +38,7 @@ func (p *Publisher) Pins() []Pin { return p.pins.outstanding(p.options.Session, 
 
 // ChangePins records that some parts are missing, and that others are on the disk again.
 func (p *Publisher) ChangePins(open, closed []Pin) error {
-	return p.setPins(pinBook{Open: slices.Concat(p.pins.Open, open), Closed: p.pins.Closed}.closing(closed))
+	return p.setPins(pinRecord{Open: slices.Concat(p.pins.Open, open), Closed: p.pins.Closed}.closing(closed))
 }
 
 // ForgetPins gives parts up, so that their snapshots can be pruned.
@@ -47,7 +47,7 @@ func (p *Publisher) ForgetPins(ctx context.Context, pins []Pin) error {
 		if err := p.RefreshOwned(ctx); err != nil || p.main.Head.Newest() == "" {
 			return err
 		}
-		return p.main.Swap(ctx, pinBook{Closed: pins}.applied(p.options.Session, p.ownership.head(p.main), true))
+		return p.main.Swap(ctx, pinRecord{Closed: pins}.applied(p.options.Session, p.ownership.head(p.main), true))
 	})
 	if err != nil {
 		return err
@@ -88,17 +88,17 @@ func without(pins, closed []Pin) (left []Pin) {
 }
 
 // closing returns the book with more parts closed.
-func (b pinBook) closing(closed []Pin) pinBook {
-	return pinBook{Open: without(b.Open, closed), Closed: slices.Concat(b.Closed, closed)}
+func (b pinRecord) closing(closed []Pin) pinRecord {
+	return pinRecord{Open: without(b.Open, closed), Closed: slices.Concat(b.Closed, closed)}
 }
 
 // outstanding returns all that is still missing here, given the session's head.
-func (b pinBook) outstanding(session string, head snapshot.Head) []Pin {
+func (b pinRecord) outstanding(session string, head snapshot.Head) []Pin {
 	return without(slices.Concat(b.Open, PinsIn(session, head)), b.Closed)
 }
 
 // applied returns a session's head with the open pins and, if the closed parts are safe without theirs, less those.
-func (b pinBook) applied(session string, head snapshot.Head, safe bool) snapshot.Head {
+func (b pinRecord) applied(session string, head snapshot.Head, safe bool) snapshot.Head {
 	pins := slices.Concat(b.Open, PinsIn(session, head))
 	if safe {
 		pins = without(pins, b.Closed)

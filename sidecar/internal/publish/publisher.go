@@ -16,7 +16,7 @@ import (
 
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/pieces"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -46,8 +46,8 @@ const (
 	ownershipKey = ""
 	labelsKey    = "/labels"
 	pinsKey      = "/pins"
-	orderKey     = "/release"
-	sparesKey    = "/spares"
+	releaseKey   = "/release"
+	unnamedKey   = "/spares"
 )
 
 // StateKey returns the key of one of a session's records in the state database.
@@ -66,17 +66,17 @@ type Publisher struct {
 	ownership  ownership
 	base       base
 	labels     labeller
-	pins       pinBook
+	pins       pinRecord
 
 	// These have locks of their own.
-	carrier *carry.Carrier
+	pieces  *pieces.Uploader
 	queue   queue
-	orders  orders
-	board   board
+	release pendingRelease
+	shared  shared
 }
 
-// board holds what may be read while an upload has the publisher's lock.
-type board struct {
+// shared holds what may be read while an upload has the publisher's lock.
+type shared struct {
 	sync.Mutex
 	Status
 	transcript string
@@ -95,23 +95,23 @@ type Status struct {
 	StoreBytes int64
 }
 
-// New loads what the state database remembers of the session. It makes no request.
+// New batches what the state database remembers of the session. It makes no request.
 func New(o Options) (*Publisher, error) {
 	p := &Publisher{
-		options: o, lock: semaphore.NewWeighted(1), main: snapshot.Main(o.Store, o.Keys, o.Session), carrier: newCarrier(o),
-		labels: labeller{state: o.State, key: o.key(labelsKey)}, orders: orders{state: o.State, key: o.key(orderKey)},
-		board: board{works: map[string]string{}},
+		options: o, lock: semaphore.NewWeighted(1), main: snapshot.Main(o.Store, o.Keys, o.Session), pieces: newUploader(o),
+		labels: labeller{state: o.State, key: o.key(labelsKey)}, release: pendingRelease{state: o.State, key: o.key(releaseKey)},
+		shared: shared{works: map[string]string{}},
 	}
 	_, ownershipErr := o.State.Get(o.key(ownershipKey), &p.ownership)
-	_, labelsErr := o.State.Get(p.labels.key, &p.labels.book)
+	_, labelsErr := o.State.Get(p.labels.key, &p.labels.record)
 	_, pinsErr := o.State.Get(o.key(pinsKey), &p.pins)
-	_, orderErr := o.State.Get(p.orders.key, &p.orders.waiting)
+	_, orderErr := o.State.Get(p.release.key, &p.release.waiting)
 	return p, errors.Join(ownershipErr, labelsErr, pinsErr, orderErr)
 }
 
 // Close stops the pieces that are on their way, and gives up the uploads that wait. It needs no lock.
 func (p *Publisher) Close() {
-	p.carrier.Stop()
+	p.pieces.Stop()
 	p.queue.trim(0)
 }
 
@@ -120,7 +120,7 @@ func (p *Publisher) Lock(ctx context.Context) (unlock func(), err error) {
 	if p.lock.Acquire(ctx, 1) != nil {
 		return nil, context.Cause(ctx)
 	}
-	p.orders.obey(func(order releaseOrder) error {
+	p.release.apply(func(order releaseChange) error {
 		p.ownership.Release, p.ownership.Work = order.Release, order.Work
 		return p.setOwnership(p.ownership)
 	})
@@ -135,30 +135,30 @@ func (p *Publisher) Main() *snapshot.Line { return p.main }
 
 // Status needs no lock.
 func (p *Publisher) Status() Status {
-	p.board.Lock()
-	defer p.board.Unlock()
-	return p.board.Status
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	return p.shared.Status
 }
 
 // SetTranscript says where the conversation is, for later snapshots to record. It needs no lock.
 func (p *Publisher) SetTranscript(location string) {
-	p.board.Lock()
-	defer p.board.Unlock()
-	p.board.transcript = location
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	p.shared.transcript = location
 }
 
 // Transcript returns the location that was set, or else the last snapshot's.
 func (p *Publisher) Transcript() string {
-	p.board.Lock()
-	defer p.board.Unlock()
-	if p.board.transcript == "" && p.base.manifest != nil {
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	if p.shared.transcript == "" && p.base.manifest != nil {
 		return p.base.manifest.Transcript
 	}
-	return p.board.transcript
+	return p.shared.transcript
 }
 
 func (p *Publisher) setFenced(fenced bool) {
-	p.board.Lock()
-	defer p.board.Unlock()
-	p.board.Fenced = fenced
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	p.shared.Fenced = fenced
 }

@@ -16,9 +16,9 @@ type Release struct {
 	Unsaved bool
 }
 
-// releaseOrder is a release, or its withdrawal, that has yet to reach the ownership record. The ownership record belongs to whoever has the
+// releaseChange is a release, or its withdrawal, that has yet to reach the ownership record. The ownership record belongs to whoever has the
 // store lock, who may be in the middle of an upload.
-type releaseOrder struct {
+type releaseChange struct {
 	Release *snapshot.Release `json:"release,omitempty"`
 	Work    string            `json:"work,omitempty"`
 }
@@ -26,26 +26,26 @@ type releaseOrder struct {
 // SetRelease records a release on this machine, or with nil withdraws it. It needs no lock. The head follows at the next
 // save, or at [Publisher.WriteRelease].
 func (p *Publisher) SetRelease(release *Release) error {
-	order := &releaseOrder{}
+	order := &releaseChange{}
 	if release != nil {
 		order.Release = &snapshot.Release{Snapshot: release.Snapshot, Origin: release.Snapshot, Fallback: release.Fallback, Unsaved: release.Unsaved}
-		p.board.Lock()
-		order.Work = p.board.works[release.Snapshot]
-		p.board.Unlock()
+		p.shared.Lock()
+		order.Work = p.shared.works[release.Snapshot]
+		p.shared.Unlock()
 	}
-	return p.orders.give(order)
+	return p.release.set(order)
 }
 
-// orders holds the last order until it has been obeyed. It is safe for concurrent use.
-type orders struct {
+// pendingRelease holds the last order until it has been obeyed. It is safe for concurrent use.
+type pendingRelease struct {
 	state *journal.State
 	key   string
 
 	mu      sync.Mutex
-	waiting *releaseOrder
+	waiting *releaseChange
 }
 
-func (o *orders) give(order *releaseOrder) error {
+func (o *pendingRelease) set(order *releaseChange) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if err := o.state.Put(o.key, order); err != nil {
@@ -55,8 +55,8 @@ func (o *orders) give(order *releaseOrder) error {
 	return nil
 }
 
-// obey has the order put in the ownership record. Until that is on disk, the order stands.
-func (o *orders) obey(do func(releaseOrder) error) {
+// apply has the order put in the ownership record. Until that is on disk, the order stands.
+func (o *pendingRelease) apply(do func(releaseChange) error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.waiting != nil && do(*o.waiting) == nil && o.state.Put(o.key, nil) == nil {

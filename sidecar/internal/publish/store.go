@@ -66,12 +66,12 @@ func (p *Publisher) publishInTime(ctx context.Context, u *Upload) error {
 // publish makes the store hold an upload, and starts to carry what that is waiting for.
 func (p *Publisher) publish(ctx context.Context, u *Upload) (err error) {
 	listed := u.Listed
-	quiet := u.Checkpoint && !p.labels.needHead(u.Labels) && (u.Load != nil) == (p.carrier.Hold().Token != "")
+	quiet := u.Checkpoint && !p.labels.needHead(u.Labels) && (u.Batch != nil) == (p.pieces.Uploaded().Token != "")
 	switch unchanged := p.unchanged(u); {
 	case unchanged && quiet && !listed && p.baseIsCurrent():
 		u.Warnings = append(u.Warnings, p.labelLater(u.Labels)...)
 		p.stored(u, 0, true)
-		return p.carry(u)
+		return p.startPieces(u)
 	// A new snapshot on the main line is checked against a listing that is made beside its upload.
 	case !listed && (unchanged || !p.baseIsCurrent() || p.base.line.Side()):
 		if err := p.chooseLine(ctx, false); err != nil {
@@ -93,19 +93,19 @@ func (p *Publisher) publish(ctx context.Context, u *Upload) (err error) {
 	if err != nil {
 		return err
 	}
-	return p.carry(u)
+	return p.startPieces(u)
 }
 
-// nextHead returns the head for an upload's sake: this writer's, with a token if there are to be spares.
+// nextHead returns the head for an upload's sake: this writer's, with a token if there are to be unnamed pieces.
 func (p *Publisher) nextHead(u *Upload, c ownership) snapshot.Head {
 	head := c.head(p.base.line)
 	switch {
-	case u.Load != nil:
-		head.Carrying = p.carrier.Open()
+	case u.Batch != nil:
+		head.Carrying = p.pieces.Open()
 	case u.Pending || len(p.queue.waiting()) > 1:
-		head.Carrying = p.carrier.Hold().Token
+		head.Carrying = p.pieces.Uploaded().Token
 	default:
-		p.carrier.Stop()
+		p.pieces.Stop()
 		head.Carrying = ""
 	}
 	return head
@@ -123,7 +123,7 @@ func (p *Publisher) keep() int {
 func (p *Publisher) confirm(ctx context.Context, u *Upload) error {
 	line := p.base.line
 	head := p.nextHead(u, p.ownership)
-	if p.ownership.current(line) && head.Carrying == line.Head.Carrying && !line.Untidy(p.carrier.Spares) && len(u.Labels) == 0 && !p.labels.needHead(nil) {
+	if p.ownership.current(line) && head.Carrying == line.Head.Carrying && !line.Untidy(p.pieces.Protects) && len(u.Labels) == 0 && !p.labels.needHead(nil) {
 		p.stored(u, 0, true)
 		return nil
 	}
@@ -191,7 +191,7 @@ func (p *Publisher) add(ctx context.Context, u *Upload, listed bool) error {
 
 // prune cannot fail a save: what it leaves, the next one removes.
 func (p *Publisher) prune(ctx context.Context, u *Upload) {
-	if err := p.base.line.Prune(ctx, p.carrier.Spares); err != nil {
+	if err := p.base.line.Prune(ctx, p.pieces.Protects); err != nil {
 		u.Receipt.Warnings = append(u.Receipt.Warnings, "old objects were not removed from the store: "+err.Error())
 	}
 }
@@ -203,30 +203,30 @@ func (p *Publisher) stored(u *Upload, uploaded int64, unchanged bool) {
 	update, p.base.learned = u.Learn(p.base.learned)
 	p.replaceSent(u.Sent, &update)
 	p.queue.setBase(p.captureBase())
-	p.releaseSpares(u)
+	p.dropNamed(u)
 	if err := p.options.Journal.Record(update); err != nil {
 		u.Warnings, p.base.learned = append(u.Warnings, err.Error()), nil
 	}
 	saved := api.Saved{Snapshot: line.Describe(m), Unchanged: unchanged, UploadedBytes: uploaded, Skipped: m.Skipped, Warnings: u.Warnings}
 	u.Receipt = Receipt{Saved: saved, Work: u.Work, Position: u.Position, Writing: u.Writing, Pending: u.Pending}
-	p.board.Lock()
-	defer p.board.Unlock()
-	if len(p.board.works) > 2*p.options.Keep {
-		clear(p.board.works)
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	if len(p.shared.works) > 2*p.options.Keep {
+		clear(p.shared.works)
 	}
-	p.board.works[m.ID], p.board.Last = u.Work, &saved.Snapshot
-	p.board.Pending, p.board.StoreBytes = m.Skipped.Pending(), p.main.Bytes()
+	p.shared.works[m.ID], p.shared.Last = u.Work, &saved.Snapshot
+	p.shared.Pending, p.shared.StoreBytes = m.Skipped.Pending(), p.main.Bytes()
 }
 
-// carry starts to upload a stored upload's load. A checkpoint first reports the failure of one that it left running.
-func (p *Publisher) carry(u *Upload) error {
-	if u.Load == nil {
+// startPieces starts to upload a stored upload's batch. A checkpoint first reports the failure of one that it left running.
+func (p *Publisher) startPieces(u *Upload) error {
+	if u.Batch == nil {
 		return nil
 	}
-	if err := p.carrier.Unheard(); err != nil && u.Checkpoint && !u.Keep && !errors.Is(err, context.Canceled) {
+	if err := p.pieces.TakeError(); err != nil && u.Checkpoint && !u.Keep && !errors.Is(err, context.Canceled) {
 		return err
 	}
-	u.Receipt.Job = p.carrier.Start(p.base.line, *u.Load)
+	u.Receipt.Job = p.pieces.Start(p.base.line, *u.Batch)
 	return nil
 }
 

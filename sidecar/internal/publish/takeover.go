@@ -26,7 +26,7 @@ func (p *Publisher) Takeover() *Takeover {
 func (t *Takeover) Fence(ctx context.Context, pins []Pin) error {
 	main := t.publisher.main
 	for range Tries { // the old machine may be saving as fast as it can
-		head := pinBook{Open: pins}.applied(t.publisher.options.Session, main.Head, false)
+		head := pinRecord{Open: pins}.applied(t.publisher.options.Session, main.Head, false)
 		t.next.From, t.next.Known, head.Writer = head.Writer, []string{head.Newest()}, t.next.Writer
 		if t.Refusal = main.Swap(ctx, head); t.Refusal == nil {
 			t.next.From = ""
@@ -45,7 +45,7 @@ func (t *Takeover) Fence(ctx context.Context, pins []Pin) error {
 // release event named, if there was one.
 func (t *Takeover) Commit(restored, released string, open, closed []Pin) error {
 	t.next.Restored, t.next.WokeOn = restored, released
-	return errors.Join(t.publisher.setPins(pinBook{Open: open}.closing(closed)), t.publisher.setOwnership(t.next))
+	return errors.Join(t.publisher.setPins(pinRecord{Open: open}.closing(closed)), t.publisher.setOwnership(t.next))
 }
 
 // Finish follows a restore that is complete. The release stood until now, so that a second try would have found it too.
@@ -55,7 +55,7 @@ func (t *Takeover) Finish(ctx context.Context, restored api.Snapshot) {
 	if t.next.From == "" && p.main.Head.Release != nil {
 		_ = p.WriteRelease(ctx) // or else the first save does
 	}
-	p.board.Lock()
-	defer p.board.Unlock()
-	p.board.Last = &restored
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	p.shared.Last = &restored
 }

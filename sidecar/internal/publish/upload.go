@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/pieces"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -58,15 +58,15 @@ type Receipt struct {
 	Writing  int
 	Pending  bool
 	// Job, if not nil, is uploading the pieces that the next round needs.
-	Job *carry.Job
+	Job *pieces.Job
 }
 
 // CaptureRequest returns a request with a new ID, and with all that the next capture can build on. It needs no lock.
 func (p *Publisher) CaptureRequest() capture.Request {
-	// A piece joins the base before it leaves the carrier, so read in this order it is in one of the two.
-	spares := p.carrier.Hold().Spares
+	// A piece joins the base before it leaves the uploader, so read in this order it is in one of the two.
+	unnamed := p.pieces.Uploaded().Unnamed
 	base, _ := p.queue.nextBase()
-	return capture.Request{Base: base, ID: snapshot.NewID(), Spares: spares, Carried: p.carrier.Carried}
+	return capture.Request{Base: base, ID: snapshot.NewID(), Unnamed: unnamed, LastRead: p.pieces.LastRead}
 }
 
 // HasBase reports whether the store has been seen. Until then a capture builds on nothing. It needs no lock.
@@ -94,11 +94,11 @@ func (p *Publisher) TurnsWaiting() bool {
 
 // Needs reports whether a later capture may build on a payload. It needs no lock.
 func (p *Publisher) Needs(payload string) bool {
-	return p.queue.needs(payload) || p.carrier.Spares(payload)
+	return p.queue.needs(payload) || p.pieces.Protects(payload)
 }
 
-// Carrier returns what uploads the pieces. It needs no lock.
-func (p *Publisher) Carrier() *carry.Carrier { return p.carrier }
+// Pieces returns what uploads the pieces. It needs no lock.
+func (p *Publisher) Pieces() *pieces.Uploader { return p.pieces }
 
 // rename readies an upload for another try. What was stored under its old name may be being deleted.
 func (u *Upload) rename() {

@@ -19,9 +19,9 @@ import (
 // ExportFiles writes the named files and directories beneath output, under their names in reports, where only
 // their owner can read them. It overwrites nothing, and needs only the repositories that hold them. If their history is
 // gone from the remote, it writes the files that it can, and names the rest.
-func ExportFiles(ctx context.Context, shelf *mirror.Shelf, source mirror.Source, output string, names []string) (api.Exported, error) {
+func ExportFiles(ctx context.Context, mirrors *mirror.Cache, source mirror.Snapshot, output string, names []string) (api.Exported, error) {
 	exported := api.Exported{Snapshot: source.ID, Output: api.Path(output)}
-	m, err := shelf.Salvage(ctx, source, func(r *snapshot.Repository) bool {
+	m, err := mirrors.Salvage(ctx, source, func(r *snapshot.Repository) bool {
 		return slices.ContainsFunc(names, func(name string) bool {
 			holders := holdersOf(&source.Content, path.Clean(name))
 			return slices.ContainsFunc(r.Parts, func(p snapshot.Part) bool { return holders[p.Key] })

@@ -21,8 +21,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// keeper copies files to their absolute paths beneath a directory.
-type keeper struct {
+// backup copies files to their absolute paths beneath a directory.
+type backup struct {
 	dir    string
 	spared []string
 	// journal may be nil. Spare lists the files that it shows to be in a snapshot, each ended by a NUL.
@@ -38,7 +38,7 @@ func keepReplaced(ctx context.Context, t *target, planned *plan) (warnings []str
 	if t.Replaced == "" {
 		return nil, nil
 	}
-	k := &keeper{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared, journal: t.Journal}
+	k := &backup{dir: filepath.Join(t.Replaced, time.Now().UTC().Format("20060102T150405.000Z")), spared: t.spared, journal: t.Journal}
 	for _, c := range planned.changes {
 		if c.blocker != "" && filepath.Base(c.blocker) != ".git" {
 			err = errors.Join(err, k.keep(c.blocker, func(string) bool { return true }))
@@ -126,7 +126,7 @@ func holdsWork(ctx context.Context, dir string) bool {
 }
 
 // keep copies the files and links at and beneath a path. Those that mayLink selects can share their content with the copy.
-func (k *keeper) keep(top string, mayLink func(path string) bool) error {
+func (k *backup) keep(top string, mayLink func(path string) bool) error {
 	if !isRealDir(filepath.Dir(top)) { // what a link leads to is not replaced
 		return nil
 	}
@@ -159,7 +159,7 @@ func (k *keeper) keep(top string, mayLink func(path string) bool) error {
 }
 
 // saved reports whether the last snapshot holds the file at a path as it is now.
-func (k *keeper) saved(path string) bool {
+func (k *backup) saved(path string) bool {
 	if k.journal == nil {
 		return false
 	}

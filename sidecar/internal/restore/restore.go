@@ -115,7 +115,7 @@ func Parts(o Options, s Selection) *Restorer { return &Restorer{options: o, sele
 func (r *Restorer) current() *attempt { return r.attempts[len(r.attempts)-1] }
 
 // Prepare returns the parts and the files that cannot be restored.
-func (r *Restorer) Prepare(ctx context.Context, source mirror.Source) (gaps []Gap, err error) {
+func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []Gap, err error) {
 	if len(r.attempts) > 0 {
 		r.current().stop()
 	}
@@ -196,7 +196,7 @@ func (r *Restorer) Close() {
 }
 
 // Run is the three steps with nothing between them. It closes the restorer.
-func (r *Restorer) Run(ctx context.Context, source mirror.Source) (result Result, err error) {
+func (r *Restorer) Run(ctx context.Context, source mirror.Snapshot) (result Result, err error) {
 	defer r.Close()
 	if _, err = r.Prepare(ctx, source); err == nil {
 		result, err = r.Apply(ctx)
@@ -215,12 +215,12 @@ func (a *attempt) stop() {
 }
 
 // fetch gets the repositories that have a part to restore.
-func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Source) (*mirror.Mirror, error) {
+func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Snapshot) (*mirror.Mirror, error) {
 	t := a.target
 	if snapshot.StoredBytes(source.Payloads) > t.diskSize() {
 		return nil, t.tooLarge()
 	}
-	order := mirror.Order{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions}
+	order := mirror.FetchOptions{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions}
 	order.Seed = func(ctx context.Context, r *mirror.Repository) {
 		a.warm.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites)
 	}
@@ -243,7 +243,7 @@ func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Source) 
 
 // Rehearse restores a snapshot beneath dir, as a blank machine would, and removes it again. It uses nothing in the live
 // places: no objects, no settings, and no remote that lies there. It fails if anything is missing.
-func Rehearse(ctx context.Context, source mirror.Source, dir string, live mirror.Places) error {
+func Rehearse(ctx context.Context, source mirror.Snapshot, dir string, live mirror.Places) error {
 	defer func() {
 		if root, err := open(filepath.Dir(dir), nil); err == nil {
 			_ = errors.Join((&writer{}).clear(root, filepath.Base(dir)), root.Close())

@@ -19,9 +19,9 @@ import (
 )
 
 // startWarm begins to bring what is kept for speed. It must be stopped.
-func startWarm(ctx context.Context, t *target, source mirror.Source) *warm.Wake {
+func startWarm(ctx context.Context, t *target, source mirror.Snapshot) *warm.Wake {
 	entry, _ := source.Line.Head.Find(source.ID)
-	return t.Warm.Wake(ctx, warm.Errand{
+	return t.Warm.Wake(ctx, warm.Request{
 		Manifest: source.Manifest, Released: entry.Heir, Stage: filepath.Join(t.stage.Name(), "warm"), Replaced: t.Replaced,
 	})
 }

@@ -49,7 +49,7 @@ func newDisk(o Options, dir *stateDir) (*Disk, error) {
 
 // Watch follows changes until the session is closed, and returns after the first sweep. With a nil source it uses fsnotify
 // for all the roots. Without Watch, every save sweeps.
-func (d *Disk) Watch(ctx context.Context, source track.Source) error {
+func (d *Disk) Watch(ctx context.Context, source track.Feed) error {
 	if err := d.tracker.Start(source); err != nil {
 		return explain(err)
 	}
@@ -129,7 +129,7 @@ func (d *Disk) scan(ctx context.Context, kind Kind, p *rounds) (err error) {
 		return nil
 	}
 	if !kind.isCheckpoint() && p.reached < retriedBroken {
-		d.capturer.Pardon()
+		d.capturer.RetryBroken()
 		p.reached = retriedBroken
 	}
 	d.Kept.FindConversations(!kind.isCheckpoint())
@@ -165,7 +165,7 @@ func (d *Disk) audit(ctx context.Context) (missed int, err error) {
 
 // openAsAgent opens a directory as everyone else sees it. This process works beneath the overlay, which must see its writes too.
 func (d *Disk) openAsAgent(dir string) (*os.Root, error) {
-	if overlay, ok := d.tracker.Source().(interface{ OpenFront() (*os.Root, error) }); ok && dir == d.workspace {
+	if overlay, ok := d.tracker.Feed().(interface{ OpenFront() (*os.Root, error) }); ok && dir == d.workspace {
 		return overlay.OpenFront()
 	}
 	return os.OpenRoot(dir)

@@ -10,7 +10,7 @@ import (
 
 // lockStore takes the publisher's lock, and returns the function that gives it up.
 func (s *Session) lockStore(ctx context.Context) (unlock func(), err error) {
-	if err := s.dir.mendWithReserve(); err != nil { // the publisher may write to the state as it is locked
+	if err := s.dir.repairWithReserve(); err != nil { // the publisher may write to the state as it is locked
 		return nil, err
 	}
 	if unlock, err = s.Publisher.Lock(ctx); err != nil {
@@ -76,13 +76,13 @@ func (s *Session) publish(ctx context.Context, last *publish.Upload) error {
 
 // tidyCopies removes the local copies of what is neither stored nor on its way. The caller has the disk's lock.
 func (s *Session) tidyCopies() {
-	s.Disk.capturer.Tidy(s.Publisher.Needs, !s.Publisher.Carrier().Busy())
+	s.Disk.capturer.Tidy(s.Publisher.Needs, !s.Publisher.Pieces().Busy())
 }
 
 // SetRelease records a release, or with nil withdraws it: on this machine at once, even if ctx has ended, and then in the
 // store. If that second step fails, the next save makes it.
 func (s *Session) SetRelease(ctx context.Context, release *publish.Release) error {
-	if err := s.dir.mend(); err != nil {
+	if err := s.dir.repair(); err != nil {
 		return explain(err)
 	}
 	if err := s.Publisher.SetRelease(release); err != nil {

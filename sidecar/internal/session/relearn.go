@@ -17,17 +17,17 @@ import (
 // version. It reports whether it has learned anything, and fails only if the store does. The caller has the publisher's lock.
 func (s *Session) relearn(ctx context.Context) (learned bool, err error) {
 	line, m, unjournaled := s.Publisher.Base()
-	if m == nil || !unjournaled && !s.dir.forgetful.Load() {
+	if m == nil || !unjournaled && !s.dir.journalLost.Load() {
 		return false, nil
 	}
-	update, err := s.readVersions(ctx, mirror.Source{Line: line, Manifest: m})
+	update, err := s.readVersions(ctx, mirror.Snapshot{Line: line, Manifest: m})
 	if err == nil {
 		err = s.dir.journal.Record(update)
 	}
 	if ctx.Err() != nil || store.Failed(err) {
 		return false, err
 	}
-	s.dir.forgetful.Store(false)
+	s.dir.journalLost.Store(false)
 	if err != nil {
 		s.Publisher.Relearned(nil)
 		s.outcomes.notify("the journal was lost, so only older snapshots have earlier versions of what is left out: " + err.Error())
@@ -37,8 +37,8 @@ func (s *Session) relearn(ctx context.Context) (learned bool, err error) {
 	return true, s.Disk.with(ctx, func() error { s.Disk.capturer.ForgetVersions(); return nil })
 }
 
-func (s *Session) readVersions(ctx context.Context, source mirror.Source) (update journal.Update, err error) {
-	m, err := s.shelf.Open(ctx, source, nil)
+func (s *Session) readVersions(ctx context.Context, source mirror.Snapshot) (update journal.Update, err error) {
+	m, err := s.mirrors.Open(ctx, source, nil)
 	if err != nil {
 		return update, err
 	}

@@ -92,11 +92,11 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Re
 	if err != nil {
 		return result, err
 	}
-	present, err := c.Source(ctx, o.Present)
+	present, err := c.Snapshot(ctx, o.Present)
 	if err != nil {
 		return result, err
 	}
-	target, err := c.Source(ctx, o.Target)
+	target, err := c.Snapshot(ctx, o.Target)
 	if err != nil {
 		return result, err
 	}
@@ -105,14 +105,14 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Re
 			return result, err
 		}
 	}
-	s.shelf.Keep(present, target)
-	result, err = rewind.Rewind(ctx, &s.shelf, present, target, rewind.Options{
-		Places: s.shelf.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.dir.path(vaultDir),
+	s.mirrors.Keep(present, target)
+	result, err = rewind.Rewind(ctx, &s.mirrors, present, target, rewind.Options{
+		Places: s.mirrors.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.dir.path(vaultDir),
 		Spared: s.spared(target.Transcript), OpenRoot: s.Disk.openAsAgent,
 		Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
 	})
 	if err != nil && api.CodeOf(err) != api.CodeUsage {
-		_ = os.RemoveAll(s.shelf.Dir) // it borrows objects, and Git may have pruned them
+		_ = os.RemoveAll(s.mirrors.Dir) // it borrows objects, and Git may have pruned them
 	}
 	return result, err
 }

@@ -175,9 +175,9 @@ func (s *Session) capture(ctx context.Context, kind Kind, p *rounds) (upload *pu
 		}
 		upload = &publish.Upload{Capture: captured, Terms: p.terms, Position: position}
 		if p.closing || kind.isFinal() && !upload.Pending { // a release waits for no compaction
-			upload.Load = nil
+			upload.Batch = nil
 		}
-		if upload.Pending && upload.Load != nil {
+		if upload.Pending && upload.Batch != nil {
 			upload.Labels = nil // they are for a later round's snapshot
 		}
 		s.Publisher.Enqueue(upload, request, at)
@@ -204,7 +204,7 @@ func (s *Session) awaitPieces(ctx context.Context, kind Kind, p *rounds, receipt
 		return uploaded, err == nil, err
 	}
 	if p.closing = kind.atShutdown(); p.closing {
-		s.Publisher.Carrier().Stop()
+		s.Publisher.Pieces().Stop()
 	}
 	return uploaded, p.closing, nil
 }

@@ -100,10 +100,10 @@ type Session struct {
 
 	options Options
 	dir     *stateDir
-	// The waker and the shelf are used under the publisher's lock. The caches go up outside it, for one caller at a time.
+	// The waker and the mirrors are used under the publisher's lock. The caches go up outside it, for one caller at a time.
 	waker    *wake.Waker
-	shelf    mirror.Shelf
-	caches   warm.Keeper
+	mirrors  mirror.Cache
+	caches   warm.Uploader
 	outcomes outcomes
 }
 
@@ -114,7 +114,7 @@ func Open(o Options) (*Session, error) {
 		return nil, errors.Join(explain(err), dir.close())
 	}
 	o.Private, o.Log = append(slices.Clone(o.Private), o.State), cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	s := &Session{options: o, dir: dir, shelf: mirror.Shelf{Dir: dir.path(shelfDir), Places: o.places(), Versions: map[string]string{}}}
+	s := &Session{options: o, dir: dir, mirrors: mirror.Cache{Dir: dir.path(mirrorsDir), Places: o.places(), Versions: map[string]string{}}}
 	var publishErr error
 	s.Publisher, publishErr = publish.New(publish.Options{
 		Session: o.Name, Store: o.Store, Location: o.StoreName, Keys: o.Identities, AllowClear: o.AllowClear, DerivedName: o.DerivedName,
@@ -125,7 +125,7 @@ func Open(o Options) (*Session, error) {
 		return nil, errors.Join(explain(explainState(err)), dir.close())
 	}
 	s.waker = &wake.Waker{
-		Session: o.Name, Sessions: o.sessions(), Publisher: s.Publisher, Shelf: &s.shelf, Kept: s.Disk.Kept, StageDir: dir.path(stageDir), DerivedName: o.DerivedName,
+		Session: o.Name, Sessions: o.sessions(), Publisher: s.Publisher, Mirrors: &s.mirrors, Kept: s.Disk.Kept, StageDir: dir.path(stageDir), DerivedName: o.DerivedName,
 		Target: restore.Options{Places: o.places(), Private: o.Private, Rules: o.Rules, Replaced: dir.path(replacedDir), Journal: dir.journal},
 	}
 	if notice != "" {

@@ -22,7 +22,7 @@ const (
 	stateFile   = "state.db"
 	reposDir    = "repos"
 	tempDir     = "tmp"
-	shelfDir    = "tmp/verified"
+	mirrorsDir  = "tmp/verified"
 	cookieDir   = "barriers"
 	replacedDir = "replaced"
 	vaultDir    = "rewound"
@@ -36,8 +36,8 @@ type stateDir struct {
 	dir     string
 	state   *journal.State
 	journal *journal.Journal
-	// forgetful means that the journal has been lost since the last snapshot's files were recorded.
-	forgetful atomic.Bool
+	// journalLost means that the journal has been lost since the last snapshot's files were recorded.
+	journalLost atomic.Bool
 	// trim returns memory to the system once the work has stopped, since a sidecar may then idle for hours.
 	trim *time.Timer
 
@@ -46,8 +46,8 @@ type stateDir struct {
 	measuring           sync.Mutex
 	allBytes, copyBytes int64
 
-	mending sync.Mutex
-	held    *os.File
+	repairing sync.Mutex
+	held      *os.File
 }
 
 // openStateDir returns a directory that must be closed, even with an error. The notice is of a damaged journal.
@@ -107,10 +107,10 @@ func (d *stateDir) take() error {
 	return errors.Join(os.RemoveAll(d.path(tempDir)), os.RemoveAll(d.path(cookieDir)))
 }
 
-// mend puts back what is missing of the state directory, which may have been deleted.
-func (d *stateDir) mend() error {
-	d.mending.Lock()
-	defer d.mending.Unlock()
+// repair puts back what is missing of the state directory, which may have been deleted.
+func (d *stateDir) repair() error {
+	d.repairing.Lock()
+	defer d.repairing.Unlock()
 	locked, _ := d.held.Stat()
 	if now, err := os.Stat(d.path(lockFile)); err != nil || !os.SameFile(locked, now) {
 		if err := d.take(); err != nil {
@@ -118,9 +118,9 @@ func (d *stateDir) mend() error {
 		}
 	}
 	if _, err := os.Stat(d.path(journalFile)); err != nil {
-		d.forgetful.Store(true)
+		d.journalLost.Store(true)
 	}
-	return errors.Join(os.MkdirAll(d.path(shelfDir), 0o700), os.MkdirAll(d.path(reposDir), 0o700), d.state.Reopen(), d.journal.Reopen())
+	return errors.Join(os.MkdirAll(d.path(mirrorsDir), 0o700), os.MkdirAll(d.path(reposDir), 0o700), d.state.Reopen(), d.journal.Reopen())
 }
 
 func (d *stateDir) close() (err error) {
@@ -137,10 +137,10 @@ func (d *stateDir) close() (err error) {
 	return err
 }
 
-func (d *stateDir) mendWithReserve() error {
-	err := d.mend()
+func (d *stateDir) repairWithReserve() error {
+	err := d.repair()
 	if d.spendReserve(err) {
-		err = d.mend()
+		err = d.repair()
 	}
 	return explain(err)
 }
@@ -148,7 +148,7 @@ func (d *stateDir) mendWithReserve() error {
 // use readies the directory for the work under a lock that has just been taken. It returns the function that ends the work
 // and gives the lock up. After an error, the lock has been given up.
 func (d *stateDir) use(unlock func()) (end func(), err error) {
-	if err := d.mendWithReserve(); err != nil {
+	if err := d.repairWithReserve(); err != nil {
 		unlock()
 		return nil, err
 	}

@@ -17,8 +17,8 @@ import (
 // The functions here need only the store and the remotes. They take no lock and use no state directory. An empty id
 // means the newest snapshot, and the start of one will do.
 
-// onShelf does work with the session's catalog and a temporary shelf.
-func onShelf[Result any](ctx context.Context, o Options, work func(*mirror.Catalog, *mirror.Shelf) (Result, error)) (result Result, err error) {
+// withMirrors does work with the session's catalog and a temporary cache of mirrors.
+func withMirrors[Result any](ctx context.Context, o Options, work func(*mirror.Catalog, *mirror.Cache) (Result, error)) (result Result, err error) {
 	c, err := o.catalog(ctx)
 	if err != nil {
 		return result, err
@@ -29,7 +29,7 @@ func onShelf[Result any](ctx context.Context, o Options, work func(*mirror.Catal
 	}
 	defer os.RemoveAll(dir)
 	if dir, err = filepath.EvalSymlinks(dir); err == nil {
-		result, err = work(c, &mirror.Shelf{Dir: dir, Places: o.places(), Versions: map[string]string{}})
+		result, err = work(c, &mirror.Cache{Dir: dir, Places: o.places(), Versions: map[string]string{}})
 	}
 	return result, explain(err)
 }
@@ -58,7 +58,7 @@ func Show(ctx context.Context, o Options, id string) (api.Shown, error) {
 	if err != nil {
 		return api.Shown{}, err
 	}
-	source, err := c.Source(ctx, id)
+	source, err := c.Snapshot(ctx, id)
 	if err != nil {
 		return api.Shown{}, err
 	}
@@ -67,15 +67,15 @@ func Show(ctx context.Context, o Options, id string) (api.Shown, error) {
 
 // Verify proves a way back to a snapshot. With rehearse set it also restores it into temporary space.
 func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verified, error) {
-	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Verified, error) {
-		source, err := c.Source(ctx, id)
+	return withMirrors(ctx, o, func(c *mirror.Catalog, mirrors *mirror.Cache) (api.Verified, error) {
+		source, err := c.Snapshot(ctx, id)
 		if err != nil {
 			return api.Verified{}, err
 		}
-		verified, err := shelf.Verify(ctx, source)
+		verified, err := mirrors.Verify(ctx, source)
 		verified.Rehearsed = rehearse
 		if err == nil && rehearse {
-			err = restore.Rehearse(ctx, source, filepath.Join(shelf.Dir, "rehearsal"), o.places())
+			err = restore.Rehearse(ctx, source, filepath.Join(mirrors.Dir, "rehearsal"), o.places())
 		}
 		return verified, err
 	})
@@ -83,32 +83,32 @@ func Verify(ctx context.Context, o Options, id string, rehearse bool) (api.Verif
 
 // Diff compares a snapshot with another or, if to is empty, with the disk. Patch may be nil.
 func Diff(ctx context.Context, o Options, from, to string, patch io.Writer) (api.Diff, error) {
-	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Diff, error) {
-		return o.diff(ctx, c, shelf, from, to, mirror.Selection{}, patch)
+	return withMirrors(ctx, o, func(c *mirror.Catalog, mirrors *mirror.Cache) (api.Diff, error) {
+		return o.diff(ctx, c, mirrors, from, to, mirror.Selection{}, patch)
 	})
 }
 
-func (o Options) diff(ctx context.Context, c *mirror.Catalog, shelf *mirror.Shelf, from, to string, only mirror.Selection, patch io.Writer) (diff api.Diff, err error) {
-	older, err := c.Source(ctx, from)
+func (o Options) diff(ctx context.Context, c *mirror.Catalog, mirrors *mirror.Cache, from, to string, only mirror.Selection, patch io.Writer) (diff api.Diff, err error) {
+	older, err := c.Snapshot(ctx, from)
 	if err != nil {
 		return diff, err
 	}
-	var newer mirror.Source
+	var newer mirror.Snapshot
 	if to == "" {
-		newer, err = snapshotAside(ctx, o, filepath.Join(shelf.Dir, "now"))
-	} else if newer, err = c.Source(ctx, to); err == nil {
+		newer, err = snapshotAside(ctx, o, filepath.Join(mirrors.Dir, "now"))
+	} else if newer, err = c.Snapshot(ctx, to); err == nil {
 		diff.To = newer.ID
 	}
 	if err != nil {
 		return diff, err
 	}
 	diff.From = older.ID
-	diff.Changes, err = shelf.Diff(ctx, older, newer, only, patch)
+	diff.Changes, err = mirrors.Diff(ctx, older, newer, only, patch)
 	return diff, err
 }
 
 // snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot.
-func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Source, err error) {
+func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Snapshot, err error) {
 	aside := o
 	aside.State, aside.Identities, aside.AllowClear, aside.Log, aside.OnSave = filepath.Join(dir, "state"), nil, true, nil, nil
 	aside.Private = append([]string{o.State, filepath.Dir(dir)}, o.Private...)
@@ -126,15 +126,15 @@ func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.So
 
 // Export writes a snapshot to output: as one Git bundle or, given paths, as those files beneath it.
 func Export(ctx context.Context, o Options, id, output string, paths []string) (api.Exported, error) {
-	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Exported, error) {
-		source, err := c.Source(ctx, id)
+	return withMirrors(ctx, o, func(c *mirror.Catalog, mirrors *mirror.Cache) (api.Exported, error) {
+		source, err := c.Snapshot(ctx, id)
 		if err != nil {
 			return api.Exported{}, err
 		}
 		if len(paths) > 0 {
-			return restore.ExportFiles(ctx, shelf, source, output, paths)
+			return restore.ExportFiles(ctx, mirrors, source, output, paths)
 		}
-		refs, err := shelf.ExportBundle(ctx, source, output)
+		refs, err := mirrors.ExportBundle(ctx, source, output)
 		return api.Exported{Snapshot: source.ID, Output: api.Path(output), Refs: refs}, mirror.WithRescue(err, source.Manifest)
 	})
 }

@@ -33,7 +33,7 @@ func DiffTurn(ctx context.Context, o Options, number int, within []api.Path, pat
 		}
 		only.Names = append(only.Names, name)
 	}
-	return onShelf(ctx, o, func(c *mirror.Catalog, shelf *mirror.Shelf) (api.Diff, error) {
+	return withMirrors(ctx, o, func(c *mirror.Catalog, mirrors *mirror.Cache) (api.Diff, error) {
 		turn, err := c.Turn(number, nil)
 		if err != nil {
 			return api.Diff{}, err
@@ -42,6 +42,6 @@ func DiffTurn(ctx context.Context, o Options, number int, within []api.Path, pat
 			return api.Diff{}, api.Errorf(api.CodeNoWorkspace, "turn %d has not ended, so it can only be compared with the workspace", turn.Number).
 				WithHint("name the workspace, or compare the snapshot " + turn.Start + " with a later one")
 		}
-		return o.diff(ctx, c, shelf, turn.Start, turn.End, only, patch)
+		return o.diff(ctx, c, mirrors, turn.Start, turn.End, only, patch)
 	})
 }

@@ -25,11 +25,11 @@ func (s *Session) mainCatalog() *mirror.Catalog {
 	return s.options.sessions().Listed(s.options.Name, s.Publisher.Main())
 }
 
-func (s *Session) source(ctx context.Context, id string) (mirror.Source, error) {
+func (s *Session) source(ctx context.Context, id string) (mirror.Snapshot, error) {
 	if err := s.Publisher.RefreshOwned(ctx); err != nil {
-		return mirror.Source{}, err
+		return mirror.Snapshot{}, err
 	}
-	return s.mainCatalog().Source(ctx, id)
+	return s.mainCatalog().Snapshot(ctx, id)
 }
 
 // Verify proves a way back to a snapshot, if this VM still owns the session. Payloads that it has read back before
@@ -38,11 +38,11 @@ func (s *Session) Verify(ctx context.Context, id string) (api.Verified, error) {
 	return askStore(ctx, s, func() (verified api.Verified, err error) {
 		source, err := s.source(ctx, id)
 		if err == nil {
-			verified, err = s.shelf.Verify(ctx, source)
+			verified, err = s.mirrors.Verify(ctx, source)
 		}
 		code := api.CodeOf(err)
 		if err != nil && ctx.Err() == nil {
-			_ = os.RemoveAll(s.shelf.Dir) // it borrows objects, and Git may have pruned them
+			_ = os.RemoveAll(s.mirrors.Dir) // it borrows objects, and Git may have pruned them
 		}
 		remoteChanged := code == api.CodeHistoryUnavailable || code == api.CodeRemoteUnreachable
 		if _, m, _ := s.Publisher.Base(); m != nil && m.ID == id && (remoteChanged || snapshot.Damage(err)) {
@@ -50,7 +50,7 @@ func (s *Session) Verify(ctx context.Context, id string) (api.Verified, error) {
 				s.Publisher.DistrustBase()
 			}
 			// If ctx ends first, the next verification fails in the same way.
-			_ = s.Disk.with(ctx, func() error { s.Disk.capturer.DoubtRemotes(); return nil })
+			_ = s.Disk.with(ctx, func() error { s.Disk.capturer.RecheckRemotes(); return nil })
 			s.Disk.tracker.ExpectSave()
 		}
 		return verified, err
@@ -70,7 +70,7 @@ func (s *Session) lost(ctx context.Context, id string) ([]api.Path, error) {
 	if err != nil {
 		return nil, err
 	}
-	saved, err := s.shelf.Inventory(ctx, source)
+	saved, err := s.mirrors.Inventory(ctx, source)
 	if err != nil {
 		return nil, err
 	}

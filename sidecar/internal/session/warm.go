@@ -49,5 +49,5 @@ func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Tim
 			return p.Writer(), err
 		})
 	}
-	return s.caches.Keep(ctx, s.options.machine(), warm.Moment{Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
+	return s.caches.Keep(ctx, s.options.machine(), warm.KeepRequest{Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// A Holding is all that a store held under one session's name when it was read. Reading it takes no key.
-type Holding struct {
+// A Objects is all that a store held under one session's name when it was read. Reading it takes no key.
+type Objects struct {
 	api.Session
 
 	store   store.Store
@@ -35,8 +35,8 @@ type storedHead struct {
 var lineObject = regexp.MustCompile(`^(side/[0-9a-f]{12}/(head$)?)?(snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle|uploads/[0-9a-f]{12}|warm/pieces/[0-9a-f]{64}|$)`)
 
 // ReadHolding returns nil unless the name is a session's: a store may be shared with other programs' data.
-func ReadHolding(ctx context.Context, s store.Store, session string) (*Holding, error) {
-	h := &Holding{Session: api.Session{Name: session}, store: s, prefix: session + "/", heads: map[string]storedHead{}}
+func ReadHolding(ctx context.Context, s store.Store, session string) (*Objects, error) {
+	h := &Objects{Session: api.Session{Name: session}, store: s, prefix: session + "/", heads: map[string]storedHead{}}
 	main, headErr := h.readHead(ctx, h.prefix+headKey)
 	if code := api.CodeOf(headErr); code == api.CodeNewerFormat || code == api.CodeStoreStalled || code == api.CodeStoreDenied {
 		return nil, headErr
@@ -68,7 +68,7 @@ func ReadHolding(ctx context.Context, s store.Store, session string) (*Holding, 
 	return h, nil
 }
 
-func (h *Holding) readHead(ctx context.Context, key string) (head storedHead, err error) {
+func (h *Objects) readHead(ctx context.Context, key string) (head storedHead, err error) {
 	body, object, err := h.store.Get(ctx, key)
 	if errors.Is(err, store.ErrNotFound) {
 		return head, nil
@@ -89,7 +89,7 @@ func (h *Holding) readHead(ctx context.Context, key string) (head storedHead, er
 }
 
 // hasLine looks only where a line keeps its objects, since another program's prefix may hold millions.
-func (h *Holding) hasLine(ctx context.Context) (bool, error) {
+func (h *Objects) hasLine(ctx context.Context) (bool, error) {
 	for _, dir := range []string{manifestDir, payloadDir, intentDir, sideDir, WarmDir} {
 		objects, err := h.store.List(ctx, h.prefix+dir)
 		if err != nil {
@@ -108,7 +108,7 @@ func (h *Holding) hasLine(ctx context.Context) (bool, error) {
 var nestedObject = regexp.MustCompile(`^([^/]+)/(.+/)?(head|snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle)$`)
 
 // list leaves out the sessions of another store whose location lies within this session's prefix.
-func (h *Holding) list(ctx context.Context) (map[string]store.Object, error) {
+func (h *Objects) list(ctx context.Context) (map[string]store.Object, error) {
 	listed, err := h.store.List(ctx, h.prefix)
 	foreign := map[string]bool{}
 	for _, object := range listed {
@@ -125,7 +125,7 @@ func (h *Holding) list(ctx context.Context) (map[string]store.Object, error) {
 	return objects, err
 }
 
-func (h *Holding) summarise(main storedHead) {
+func (h *Objects) summarise(main storedHead) {
 	hasManifest := false
 	for key, object := range h.objects {
 		h.Objects, h.Bytes = h.Objects+1, h.Bytes+object.Size

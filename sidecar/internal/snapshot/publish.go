@@ -191,11 +191,11 @@ func (l *Line) needed() map[string]store.Object {
 	return needed
 }
 
-// Spared reports whether a payload is to stay, though the head does not name it. A nil one spares none.
-type Spared func(payload string) bool
+// Protected reports whether a payload is to stay, though the head does not name it. A nil one spares none.
+type Protected func(payload string) bool
 
 // litter returns the listed objects that the head does not need, manifests first.
-func (l *Line) litter(spared Spared) []string {
+func (l *Line) litter(spared Protected) []string {
 	needed := l.needed()
 	var names []string
 	for _, prefix := range []string{manifestDir, payloadDir, intentDir, headKey + "."} {
@@ -211,10 +211,10 @@ func (l *Line) litter(spared Spared) []string {
 }
 
 // Untidy reports whether the line holds objects that its head does not need.
-func (l *Line) Untidy(spared Spared) bool { return len(l.litter(spared)) > 0 }
+func (l *Line) Untidy(spared Protected) bool { return len(l.litter(spared)) > 0 }
 
 // Prune deletes what the head does not need. It may be called only after a swap of the head, with no Refresh since.
-func (l *Line) Prune(ctx context.Context, spared Spared) error {
+func (l *Line) Prune(ctx context.Context, spared Protected) error {
 	fault.Point("prune.begin")
 	err := l.remove(ctx, l.litter(spared))
 	fault.Point("prune.end")

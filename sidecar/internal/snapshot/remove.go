@@ -24,7 +24,7 @@ const remover = "removed"
 // It first swaps every head for an empty one. A save or a wake that came earlier makes that fail, and one that comes
 // later builds on nothing that is about to go. The heads are deleted last, so an interrupted removal leaves a session
 // with no snapshot, never one with a part of its objects.
-func (h *Holding) Remove(ctx context.Context) error {
+func (h *Objects) Remove(ctx context.Context) error {
 	emptied, err := h.emptyHeads(ctx)
 	if store.Full(err) && len(emptied) == 0 {
 		emptied, err = h.emptyHeadsWhenFull(ctx)
@@ -53,7 +53,7 @@ func (h *Holding) Remove(ctx context.Context) error {
 }
 
 // deleteHead leaves a head that a save has taken. One that is taken just after this look is rebuilt from its manifest.
-func (h *Holding) deleteHead(ctx context.Context, key, version string) error {
+func (h *Objects) deleteHead(ctx context.Context, key, version string) error {
 	now, err := h.readHead(ctx, key)
 	if err != nil || now.version != version {
 		return err
@@ -62,10 +62,10 @@ func (h *Holding) deleteHead(ctx context.Context, key, version string) error {
 }
 
 // headKeys starts with the main line's.
-func (h *Holding) headKeys() []string { return slices.Sorted(maps.Keys(h.heads)) }
+func (h *Objects) headKeys() []string { return slices.Sorted(maps.Keys(h.heads)) }
 
 // emptyHeads returns the version of each head that it emptied, with an error too.
-func (h *Holding) emptyHeads(ctx context.Context) (map[string]string, error) {
+func (h *Objects) emptyHeads(ctx context.Context) (map[string]string, error) {
 	emptied := map[string]string{}
 	for _, key := range h.headKeys() {
 		empty, err := wrap(Head{Writer: remover, Nonce: NewID(), Snapshots: []Entry{}}, firstFormat)
@@ -90,7 +90,7 @@ func (h *Holding) emptyHeads(ctx context.Context) (map[string]string, error) {
 }
 
 // emptyHeadsWhenFull makes room by deleting the objects first. Nothing can be saved to a full store, so no save comes between.
-func (h *Holding) emptyHeadsWhenFull(ctx context.Context) (map[string]string, error) {
+func (h *Objects) emptyHeadsWhenFull(ctx context.Context) (map[string]string, error) {
 	for key, head := range h.heads {
 		if now, err := h.readHead(ctx, key); err != nil || now.version != head.version {
 			return nil, cmp.Or(err, store.ErrConflict)
@@ -109,7 +109,7 @@ func (h *Holding) emptyHeadsWhenFull(ctx context.Context) (map[string]string, er
 	return emptied, nil
 }
 
-func (h *Holding) putHeadsBack(ctx context.Context, emptied map[string]string) error {
+func (h *Objects) putHeadsBack(ctx context.Context, emptied map[string]string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	var errs []error
@@ -126,7 +126,7 @@ func (h *Holding) putHeadsBack(ctx context.Context, emptied map[string]string) e
 	return errors.Join(errs...)
 }
 
-func (h *Holding) deleteObjects(ctx context.Context) error {
+func (h *Objects) deleteObjects(ctx context.Context) error {
 	var keys []string
 	for key := range h.objects {
 		if _, isHead := h.heads[key]; isHead {

@@ -17,15 +17,15 @@ import (
 	"github.com/minio/minio-go/v7"
 )
 
-// A piece is the body of one request, with the digests that let the server refuse it if it arrives changed.
-type piece struct {
+// A requestBody is the body of one request, with the digests that let the server refuse it if it arrives changed.
+type requestBody struct {
 	body         io.ReaderAt
 	offset, size int64
 	md5, sha256  string
 }
 
-func newPiece(body io.ReaderAt, offset, size int64) (piece, error) {
-	p := piece{body: body, offset: offset, size: size}
+func newPiece(body io.ReaderAt, offset, size int64) (requestBody, error) {
+	p := requestBody{body: body, offset: offset, size: size}
 	weak, strong := md5.New(), sha256.New()
 	if _, err := io.CopyN(io.MultiWriter(weak, strong), p.reader(), size); err != nil {
 		return p, fmt.Errorf("read the %d bytes to upload: %w", size, err)
@@ -34,7 +34,7 @@ func newPiece(body io.ReaderAt, offset, size int64) (piece, error) {
 	return p, nil
 }
 
-func (p piece) reader() io.Reader { return io.NewSectionReader(p.body, p.offset, p.size) }
+func (p requestBody) reader() io.Reader { return io.NewSectionReader(p.body, p.offset, p.size) }
 
 func (b *bucket) Put(ctx context.Context, key string, body io.ReaderAt, size int64) (version string, err error) {
 	switch err = checkCall(ctx, key); {

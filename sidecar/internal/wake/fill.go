@@ -50,10 +50,10 @@ func (w *Waker) Forget(ctx context.Context, pins []publish.Pin) (api.Filled, err
 }
 
 // read returns a pin's snapshot, and the pinned parts by repository.
-func (w *Waker) read(ctx context.Context, p publish.Pin) (source mirror.Source, gaps []restore.Gap, err error) {
+func (w *Waker) read(ctx context.Context, p publish.Pin) (source mirror.Snapshot, gaps []restore.Gap, err error) {
 	c, err := w.Sessions.Catalog(ctx, p.Session)
 	if err == nil {
-		source, err = c.Source(ctx, p.Snapshot)
+		source, err = c.Snapshot(ctx, p.Snapshot)
 	}
 	if err != nil {
 		return source, nil, err
@@ -134,7 +134,7 @@ func (f *filler) fill(ctx context.Context, pins []publish.Pin) error {
 
 // fillRoots deals with the gaps in roots that were left out whole, by a machine that had no place for them. At a restore such
 // a root goes over whatever this machine's image has there. It returns the other gaps.
-func (f *filler) fillRoots(ctx context.Context, session string, source mirror.Source, gaps []restore.Gap) ([]restore.Gap, error) {
+func (f *filler) fillRoots(ctx context.Context, session string, source mirror.Snapshot, gaps []restore.Gap) ([]restore.Gap, error) {
 	for i := 1; len(gaps) > 0 && i < len(source.Roots); i++ {
 		root, parts := source.Roots[i], source.PartsIn(i)
 		inRoot := func(g restore.Gap) bool { return slices.Contains(parts, g.Parts[0]) }
@@ -178,7 +178,7 @@ func (f *filler) cutOff(id string, gap restore.Gap) bool {
 }
 
 // restore fills some gaps of one snapshot.
-func (f *filler) restore(ctx context.Context, session string, source mirror.Source, gaps []restore.Gap, force bool) error {
+func (f *filler) restore(ctx context.Context, session string, source mirror.Snapshot, gaps []restore.Gap, force bool) error {
 	if len(gaps) == 0 {
 		return nil
 	}
@@ -208,7 +208,7 @@ func (f *filler) restore(ctx context.Context, session string, source mirror.Sour
 	return nil
 }
 
-func (f *filler) write(ctx context.Context, session string, source mirror.Source, selection restore.Selection, force bool) (result restore.Result, err error) {
+func (f *filler) write(ctx context.Context, session string, source mirror.Snapshot, selection restore.Selection, force bool) (result restore.Result, err error) {
 	if f.live != nil {
 		selection.OpenRoot = f.live.OpenRoot
 	}

@@ -62,7 +62,7 @@ type restoration struct {
 	catalog  *mirror.Catalog
 	// chosen is the ID of the snapshot to restore. Source is set once its manifest has been read.
 	chosen string
-	source mirror.Source
+	source mirror.Snapshot
 	// moves counts the times that the old machine was ahead.
 	moves int
 }
@@ -140,7 +140,7 @@ func (r *restoration) choose(ctx context.Context) error {
 		return err
 	}
 	r.catalog, r.chosen = c, id
-	source, err := c.Source(ctx, id)
+	source, err := c.Snapshot(ctx, id)
 	if err == nil {
 		r.source = source
 	}
@@ -245,8 +245,8 @@ func (r *restoration) withAlternative(ctx context.Context, failure error) error 
 		return failure
 	}
 	for _, e := range slices.Clone(r.catalog.Lines[0].Head.Snapshots) {
-		if source, err := r.catalog.Source(ctx, e.ID); err == nil && e.ID != r.chosen {
-			if _, err := r.Shelf.Verify(ctx, source); err == nil {
+		if source, err := r.catalog.Snapshot(ctx, e.ID); err == nil && e.ID != r.chosen {
+			if _, err := r.Mirrors.Verify(ctx, source); err == nil {
 				return api.Errorf(api.CodeOf(failure), "%w; the newest snapshot that verifies is %s", failure, e.ID).
 					WithHint(fmt.Sprintf("run `tuck restore --snapshot %s`", e.ID))
 			}

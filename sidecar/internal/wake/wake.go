@@ -33,9 +33,9 @@ type Waker struct {
 	Publisher *publish.Publisher
 	// Target says where the snapshot goes. Only Restore uses its warm objects.
 	Target restore.Options
-	// Shelf is for verifying other snapshots, when one is damaged.
-	Shelf *mirror.Shelf
-	Kept  *kept.Paths
+	// Mirrors is for verifying other snapshots, when one is damaged.
+	Mirrors *mirror.Cache
+	Kept    *kept.Paths
 	// StageDir holds what a fill or a refill downloads, and the plan of one that was cut off.
 	StageDir string
 	// DerivedName means that the session is named after the workspace's path.
@@ -57,7 +57,7 @@ func (w *Waker) Refill(ctx context.Context, dirs []string) (warnings []string, e
 	if err := w.Publisher.RefreshOwned(ctx); err != nil {
 		return nil, err
 	}
-	source, err := w.Sessions.Listed(w.Session, w.Publisher.Main()).Source(ctx, "")
+	source, err := w.Sessions.Listed(w.Session, w.Publisher.Main()).Snapshot(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func (w *Waker) RefuseOtherProject(ctx context.Context, m *snapshot.Manifest) er
 			return nil
 		}
 	}
-	if present, err := repo.Present(ctx, filepath.Join(w.Shelf.Dir, "probe"), commits); err != nil || len(present) > 0 {
+	if present, err := repo.Present(ctx, filepath.Join(w.Mirrors.Dir, "probe"), commits); err != nil || len(present) > 0 {
 		return err
 	}
 	return api.Errorf(api.CodeTargetHasWork, "%q holds another project than snapshot %s does: they share no remote and no commit", workspace, m.ID).

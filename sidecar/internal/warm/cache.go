@@ -106,7 +106,7 @@ func (m Machine) readFile(rel string) ([]byte, error) { return readFile(m.path(r
 // found is a cache on this machine's disk.
 type found struct {
 	rel    string
-	source archive.Source
+	source archive.Dir
 	survey archive.Survey
 	// costly means that it takes a command to make it again.
 	costly bool
@@ -123,8 +123,8 @@ func (m Machine) survey(ctx context.Context, caches []api.Skip, skip func(rel st
 			continue
 		}
 		f := found{rel: rel, costly: listed.Rebuild != ""}
-		f.source = archive.Source{Dir: m.path(rel), Sought: m.names(), Skip: func(inner string) bool { return skip(rel + "/" + inner) }}
-		if info, err := os.Lstat(f.source.Dir); err != nil || !info.IsDir() {
+		f.source = archive.Dir{Path: m.path(rel), Sought: m.names(), Skip: func(inner string) bool { return skip(rel + "/" + inner) }}
+		if info, err := os.Lstat(f.source.Path); err != nil || !info.IsDir() {
 			continue
 		}
 		var err error

@@ -41,7 +41,7 @@ func lackedLayers(ctx context.Context, layers []layer, s *gitops.Scratch) ([]lay
 }
 
 // fetchHistory adds layers to a scratch repository, and returns their files. None is added until all have arrived.
-func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot, layers []layer, to *gitops.Scratch) (files []string, err error) {
+func fetchHistory(ctx context.Context, u *archive.Unpacker, pieceStore archive.PieceStore, layers []layer, to *gitops.Scratch) (files []string, err error) {
 	layers, err = lackedLayers(ctx, layers, to)
 	if len(layers) == 0 {
 		return nil, err
@@ -62,7 +62,7 @@ func fetchHistory(ctx context.Context, u *archive.Unpacker, depot archive.Depot,
 	advance := progress.Step(ctx, api.Progress{Step: "download history", Total: stored, Bytes: true})
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, l := range layers {
-		group.Go(func() error { return u.Unpack(groupCtx, depot, l.Archive, dir(i), advance) })
+		group.Go(func() error { return u.Unpack(groupCtx, pieceStore, l.Archive, dir(i), advance) })
 	}
 	if err := group.Wait(); err != nil {
 		return nil, cause(ctx, err)
@@ -135,7 +135,7 @@ func packHistory(ctx context.Context, packer *archive.Packer, from *gitops.Scrat
 	if err := from.WritePacks(ctx, dir, tip, had); err != nil {
 		return archive.Archive{}, err
 	}
-	source := archive.Source{Dir: dir}
+	source := archive.Dir{Path: dir}
 	survey, err := source.Survey(ctx)
 	if err != nil {
 		return archive.Archive{}, err

@@ -19,7 +19,7 @@ import (
 
 const indexName = "index"
 
-// index names all that a depot holds. It is written after the pieces that it names, by a conditional write, and the
+// index names all that a piece store holds. It is written after the pieces that it names, by a conditional write, and the
 // pieces that it has dropped are deleted after that.
 type index struct {
 	// Nonce makes each write differ.
@@ -51,11 +51,11 @@ func (x index) archives() []archive.Archive {
 }
 
 // keys returns the keys of the index and of all that it names.
-func (x index) keys(depot archive.Depot) map[string]bool {
-	keys := map[string]bool{depot.Prefix + indexName: true}
+func (x index) keys(pieceStore archive.PieceStore) map[string]bool {
+	keys := map[string]bool{pieceStore.Prefix + indexName: true}
 	for _, a := range x.archives() {
 		for _, piece := range a.Pieces {
-			keys[depot.KeyOf(piece)] = true
+			keys[pieceStore.KeyOf(piece)] = true
 		}
 	}
 	return keys
@@ -65,8 +65,8 @@ func (x index) keys(depot archive.Depot) map[string]bool {
 var errUnreadable = errors.New("the index cannot be read")
 
 // readIndex returns an empty index if there is none.
-func readIndex(ctx context.Context, depot archive.Depot) (index, error) {
-	body, object, err := depot.Store.Get(ctx, depot.Prefix+indexName)
+func readIndex(ctx context.Context, pieceStore archive.PieceStore) (index, error) {
+	body, object, err := pieceStore.Store.Get(ctx, pieceStore.Prefix+indexName)
 	if errors.Is(err, store.ErrNotFound) {
 		return index{}, nil
 	}
@@ -75,36 +75,36 @@ func readIndex(ctx context.Context, depot archive.Depot) (index, error) {
 	}
 	defer body.Close()
 	x := index{version: object.Version}
-	err = depot.Keys.ReadDocument(body, &x, fmt.Sprintf("%q", object.Key))
+	err = pieceStore.Keys.ReadDocument(body, &x, fmt.Sprintf("%q", object.Key))
 	if code := api.CodeOf(err); err != nil && ctx.Err() == nil && (code == api.CodeFailed || code == api.CodeWrongKey || snapshot.Damage(err)) {
 		return index{version: object.Version}, fmt.Errorf("%w: %w", errUnreadable, err)
 	}
 	return x, err
 }
 
-// holdings is a depot as a writer finds it.
-type holdings struct {
-	archive.Depot
+// storedPieces is a piece store as a writer finds it.
+type storedPieces struct {
+	archive.PieceStore
 	index  index
 	listed []store.Object
 }
 
 // readHoldings lists last, so that the listing has all that the index names.
-func readHoldings(ctx context.Context, depot archive.Depot) (h holdings, err error) {
-	h.Depot = depot
-	if h.index, err = readIndex(ctx, depot); err != nil && !errors.Is(err, errUnreadable) {
+func readHoldings(ctx context.Context, pieceStore archive.PieceStore) (h storedPieces, err error) {
+	h.PieceStore = pieceStore
+	if h.index, err = readIndex(ctx, pieceStore); err != nil && !errors.Is(err, errUnreadable) {
 		return h, err
 	}
-	h.listed, err = depot.Store.List(ctx, depot.Prefix)
+	h.listed, err = pieceStore.Store.List(ctx, pieceStore.Prefix)
 	return h, err
 }
 
-func (h holdings) packer() *archive.Packer {
-	return archive.NewPacker(h.Depot, h.listed, h.index.archives())
+func (h storedPieces) packer() *archive.Packer {
+	return archive.NewPacker(h.PieceStore, h.listed, h.index.archives())
 }
 
 // swap replaces the index, unless another writer has since it was read.
-func (h holdings) swap(ctx context.Context, next index) error {
+func (h storedPieces) swap(ctx context.Context, next index) error {
 	next.Nonce = snapshot.NewID()
 	data, err := h.Keys.SealDocument(next)
 	if err == nil {
@@ -114,8 +114,8 @@ func (h holdings) swap(ctx context.Context, next index) error {
 }
 
 // litter returns the listed objects that next does not name, less those that spare selects.
-func (h holdings) litter(next index, spare func(store.Object) bool) (keys []string, size int64) {
-	needed := next.keys(h.Depot)
+func (h storedPieces) litter(next index, spare func(store.Object) bool) (keys []string, size int64) {
+	needed := next.keys(h.PieceStore)
 	for _, object := range h.listed {
 		if !needed[object.Key] && !spare(object) {
 			keys, size = append(keys, object.Key), size+object.Size
@@ -134,7 +134,7 @@ func (m Machine) Collect(ctx context.Context, before time.Time, report *api.Coll
 	if err != nil {
 		return err
 	}
-	h := holdings{Depot: m.own(), index: x}
+	h := storedPieces{PieceStore: m.own(), index: x}
 	if h.listed, err = h.Store.List(ctx, h.Prefix); err != nil {
 		return err
 	}

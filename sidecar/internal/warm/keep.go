@@ -13,8 +13,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
 )
 
-// Moment is the session as its caches are about to be kept.
-type Moment struct {
+// KeepRequest is the session as its caches are about to be kept.
+type KeepRequest struct {
 	// Caches are those that a save would leave out.
 	Caches []api.Skip
 	// Snapshot, if not empty, held all the work at the time AsOf.
@@ -31,12 +31,12 @@ type Kept struct {
 	Warnings []string
 }
 
-// Keeper keeps a session's own caches. It remembers what it has read, and is for one goroutine.
-type Keeper struct {
+// Uploader keeps a session's own caches. It remembers what it has read, and is for one goroutine.
+type Uploader struct {
 	packed map[string]*packed
 }
 
-// packed is what a keeper remembers of one cache. The archive is that of the directory with the status.
+// packed is what an uploader remembers of one cache. The archive is that of the directory with the status.
 type packed struct {
 	memory  archive.Memory
 	status  string
@@ -45,7 +45,7 @@ type packed struct {
 
 // Keep makes the store's caches those that are on the disk. One that cannot be brought up to date is dropped, so that
 // no wake takes it for the disk's. If ctx has a deadline, the uploads stop in time for that to be recorded.
-func (k *Keeper) Keep(ctx context.Context, m Machine, now Moment) (kept Kept, err error) {
+func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept Kept, err error) {
 	packing := ctx
 	if deadline, limited := ctx.Deadline(); limited {
 		var cancel context.CancelFunc
@@ -89,7 +89,7 @@ func (k *Keeper) Keep(ctx context.Context, m Machine, now Moment) (kept Kept, er
 	return kept, k.record(ctx, h, next, now)
 }
 
-func (k *Keeper) pack(ctx context.Context, packer *archive.Packer, f found) (archive.Archive, error) {
+func (k *Uploader) pack(ctx context.Context, packer *archive.Packer, f found) (archive.Archive, error) {
 	if k.packed == nil {
 		k.packed = map[string]*packed{}
 	}
@@ -109,7 +109,7 @@ func (k *Keeper) pack(ctx context.Context, packer *archive.Packer, f found) (arc
 }
 
 // record writes the index and cleans up. It spares the pieces of an unfinished cache, for the next try to go on from.
-func (k *Keeper) record(ctx context.Context, h holdings, next index, now Moment) error {
+func (k *Uploader) record(ctx context.Context, h storedPieces, next index, now KeepRequest) error {
 	unfinished := map[string]bool{}
 	for _, p := range k.packed {
 		for _, piece := range p.memory {

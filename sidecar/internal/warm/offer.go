@@ -19,8 +19,8 @@ import (
 // offer is a stored cache that a wake may use.
 type offer struct {
 	cache
-	depot archive.Depot
-	from  api.CacheSource
+	pieceStore archive.PieceStore
+	from       api.CacheSource
 	// faithful means that the snapshot's files have the times that they had beside this cache, or later ones.
 	faithful bool
 	// occupied means that something stood at its path before the restore.
@@ -33,11 +33,11 @@ type offer struct {
 }
 
 // addOffers adds those of an index's caches that can work here, and begins to unpack the session's own.
-func (w *Wake) addOffers(depot archive.Depot, x index, own bool) {
+func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 	misfits := map[string]error{}
 	for _, c := range x.Caches {
 		rel := string(c.Path)
-		o := &offer{cache: c, depot: depot, from: api.CacheShared, occupied: paths.Exists(w.machine.path(rel))}
+		o := &offer{cache: c, pieceStore: pieceStore, from: api.CacheShared, occupied: paths.Exists(w.machine.path(rel))}
 		if own {
 			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.Manifest.Writer && w.Manifest.Time.After(c.Changed)
 			if c.Snapshot == w.Manifest.ID || c.Snapshot != "" && c.Snapshot == w.Released {
@@ -101,7 +101,7 @@ func (w *Wake) unpack(o *offer) {
 			o.err = checkRoom(w.Stage, o.Bytes)
 		}
 		if o.err == nil {
-			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.depot, o.Archive, o.dir, w.count))
+			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.pieceStore, o.Archive, o.dir, w.count))
 		}
 		if o.err != nil {
 			removeAll(o.dir) // at once, since the restore may need the room

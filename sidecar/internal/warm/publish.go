@@ -217,7 +217,7 @@ func (p *publication) publish(ctx context.Context) error {
 			p.StoredBytes, sizes[piece.Name] = p.StoredBytes+piece.Size-sizes[piece.Name], piece.Size
 		}
 	}
-	dropped := h.index.keys(h.Depot)
+	dropped := h.index.keys(h.PieceStore)
 	litter, size := h.litter(next, func(o store.Object) bool { return !dropped[o.Key] && time.Since(o.Modified) < publishTime })
 	if err := h.Store.Delete(ctx, litter...); err != nil {
 		p.warn("old objects were not removed from the store: %v", err)

@@ -16,8 +16,8 @@ import (
 // indexTime bounds the wait for an index, so that a store that is down costs a wake little.
 const indexTime = 10 * time.Second
 
-// Errand is what a wake is for.
-type Errand struct {
+// Request is what a wake is for.
+type Request struct {
 	Manifest *snapshot.Manifest
 	// Released is the snapshot whose release this one has inherited, if it has.
 	Released string
@@ -28,7 +28,7 @@ type Errand struct {
 // Wake brings the warm objects to one restore, which calls Seed for each repository; Expect once it can read the
 // snapshot; Install when all files are written; and Stop in any case.
 type Wake struct {
-	Errand
+	Request
 	machine  Machine
 	unpacker *archive.Unpacker
 
@@ -52,9 +52,9 @@ type Wake struct {
 }
 
 // Wake begins to unpack the session's own caches. With neither setting on, it and its methods do nothing.
-func (m Machine) Wake(ctx context.Context, e Errand) *Wake {
+func (m Machine) Wake(ctx context.Context, e Request) *Wake {
 	w := &Wake{
-		Errand: e, machine: m, unpacker: archive.NewUnpacker(), room: m.MaxSize,
+		Request: e, machine: m, unpacker: archive.NewUnpacker(), room: m.MaxSize,
 		ownFound: make(chan struct{}), offers: map[string][]*offer{}, indexes: map[string]func() index{}, advance: func(int64) {},
 	}
 	w.ctx, w.stop = context.WithCancel(ctx)
@@ -92,14 +92,14 @@ func (w *Wake) warn(format string, args ...any) {
 	}
 }
 
-// index reads a depot's index, once. It is empty if it cannot be read.
-func (w *Wake) index(depot archive.Depot, what string) index {
+// index reads a piece store's index, once. It is empty if it cannot be read.
+func (w *Wake) index(pieceStore archive.PieceStore, what string) index {
 	w.mu.Lock()
-	if w.indexes[depot.Prefix] == nil {
-		w.indexes[depot.Prefix] = sync.OnceValue(func() index {
+	if w.indexes[pieceStore.Prefix] == nil {
+		w.indexes[pieceStore.Prefix] = sync.OnceValue(func() index {
 			ctx, cancel := withTimeout(w.ctx, min(indexTime, w.machine.Timeout))
 			defer cancel()
-			x, err := readIndex(ctx, depot)
+			x, err := readIndex(ctx, pieceStore)
 			if err != nil {
 				w.warn("%s could not be used: %v", what, cause(ctx, err))
 				return index{version: "unknown"}
@@ -107,24 +107,24 @@ func (w *Wake) index(depot archive.Depot, what string) index {
 			return x
 		})
 	}
-	read := w.indexes[depot.Prefix]
+	read := w.indexes[pieceStore.Prefix]
 	w.mu.Unlock()
 	return read()
 }
 
 // sharedFor returns what the shared store has for a repository's first remote, by either of its addresses.
-func (w *Wake) sharedFor(repository *snapshot.Repository) (depot archive.Depot, x index) {
+func (w *Wake) sharedFor(repository *snapshot.Repository) (pieceStore archive.PieceStore, x index) {
 	if w.machine.Shared == nil || len(repository.Remotes) == 0 {
-		return depot, x
+		return pieceStore, x
 	}
 	remote := repository.Remotes[0]
 	for _, url := range []api.Path{remote.URL, remote.Resolved} {
 		if url != "" && x.version == "" {
-			depot = w.machine.shared(string(url))
-			x = w.index(depot, "warm.store")
+			pieceStore = w.machine.shared(string(url))
+			x = w.index(pieceStore, "warm.store")
 		}
 	}
-	return depot, x
+	return pieceStore, x
 }
 
 // Seed adds the shared store's history to a repository's scratch, unless that has the commits already. A shallow or
@@ -136,13 +136,13 @@ func (w *Wake) Seed(ctx context.Context, repository *snapshot.Repository, scratc
 	if _, missing, err := scratch.Partition(ctx, commits); err != nil || len(missing) == 0 {
 		return
 	}
-	depot, x := w.sharedFor(repository)
+	pieceStore, x := w.sharedFor(repository)
 	if top, _ := w.Manifest.Top(); x.version == "" && repository.Key == top.Key {
 		w.warn("warm.store has nothing for the remote %q; `tuck warm` publishes it", repository.Remotes[0].URL)
 	}
 	ctx, cancel := withTimeout(ctx, w.machine.Timeout)
 	defer cancel()
-	packs, err := fetchHistory(ctx, w.unpacker, depot, x.History, scratch)
+	packs, err := fetchHistory(ctx, w.unpacker, pieceStore, x.History, scratch)
 	if err != nil {
 		w.warn("the history in warm.store was not used: %v", err)
 	}
@@ -156,8 +156,8 @@ func (w *Wake) Seed(ctx context.Context, repository *snapshot.Repository, scratc
 func (w *Wake) Expect(read func(rel string) ([]byte, error)) {
 	<-w.ownFound
 	top, _ := w.Manifest.Top()
-	depot, x := w.sharedFor(top)
-	w.addOffers(depot, x, false)
+	pieceStore, x := w.sharedFor(top)
+	w.addOffers(pieceStore, x, false)
 	for rel, offers := range w.offers {
 		if len(offers) > 0 && offers[0].done == nil {
 			locks := locksOf(rel, read)

@@ -3,8 +3,9 @@
 // A session's own caches lie under its prefix, and only that session reads them. The shared store is written by
 // [Machine.Publish] alone, and holds only what comes from pushed commits.
 //
-// Nothing here is needed: a failure is a warning, and the work goes on without the warm object. A cache appears whole,
-// only where it can work, and older than any source that it may not have been built from.
+// A wake never depends on a warm object: a failure is a warning, and the wake goes on without that object. A cache is put in
+// place whole or not at all, and only on a machine where it can work. Its files get times older than any source file that they
+// may not have been built from, so that build tools rebuild them.
 package warm
 
 import (
@@ -56,12 +57,12 @@ type Machine struct {
 	NoHistory bool
 }
 
-func (m Machine) own() archive.Depot {
-	return archive.Depot{Store: m.Store, Keys: m.Keys, Prefix: m.Session + "/" + snapshot.WarmDir}
+func (m Machine) own() archive.PieceStore {
+	return archive.PieceStore{Store: m.Store, Keys: m.Keys, Prefix: m.Session + "/" + snapshot.WarmDir}
 }
 
-func (m Machine) shared(url string) archive.Depot {
-	return archive.Depot{Store: m.Shared, Keys: m.Keys, Prefix: remoteName(url) + "/"}
+func (m Machine) shared(url string) archive.PieceStore {
+	return archive.PieceStore{Store: m.Shared, Keys: m.Keys, Prefix: remoteName(url) + "/"}
 }
 
 func (m Machine) path(rel string) string { return filepath.Join(m.Workspace, rel) }

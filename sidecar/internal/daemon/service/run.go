@@ -1,7 +1,8 @@
 // Package service is the running sidecar: its boot, its socket, its dealings with systemd, and its supervision.
 //
-// Root's part comes first and ends for good. The socket answers only while the session is watching. However the
-// service ends, it makes a last save, unless that would have root run Git in another user's workspace.
+// A service that starts as root first does what needs root, and then becomes the workspace's owner for good. The socket answers
+// only while changes are being tracked. However the service ends, it makes a last save, unless root would have to run Git in
+// another user's workspace for that.
 package service
 
 import (

@@ -32,7 +32,7 @@ func (r *runner) track() tracking {
 	return tracking{feed: feed}
 }
 
-func (t tracking) source() track.Source {
+func (t tracking) source() track.Feed {
 	if t.feed == nil {
 		return nil
 	}

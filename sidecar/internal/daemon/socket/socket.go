@@ -38,34 +38,34 @@ func Listen(path string, uid int) (net.Listener, error) {
 	}
 	defer release()
 	// The socket is renamed into place, so it is never seen with another mode.
-	draft := filepath.Join(dir, ".tuck-"+rand.Text())
-	bound, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: draft})
+	temp := filepath.Join(dir, ".tuck-"+rand.Text())
+	bound, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: temp})
 	if err != nil {
 		if errno, ok := errors.AsType[unix.Errno](err); ok {
-			err = errno // the draft's name would only puzzle
+			err = errno // the temporary name would only puzzle
 		}
 		return nil, err
 	}
 	bound.SetUnlinkOnClose(false)
-	made, err := publish(draft, path, uid)
+	made, err := publish(temp, path, uid)
 	if err != nil {
-		return nil, errors.Join(err, os.Remove(draft), bound.Close())
+		return nil, errors.Join(err, os.Remove(temp), bound.Close())
 	}
 	return &Listener{UnixListener: bound, path: path, made: made}, nil
 }
 
-func publish(draft, path string, uid int) (fs.FileInfo, error) {
-	if err := os.Chmod(draft, 0o600); err != nil {
+func publish(temp, path string, uid int) (fs.FileInfo, error) {
+	if err := os.Chmod(temp, 0o600); err != nil {
 		return nil, err
 	}
-	made, err := os.Lstat(draft)
+	made, err := os.Lstat(temp)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Rename(draft, path); err != nil {
+	if err := os.Rename(temp, path); err != nil {
 		return nil, err
 	}
-	// After the rename: in a sticky directory, a draft that was already the user's could be swapped.
+	// After the rename: in a sticky directory, a socket that was already the user's could be swapped.
 	return made, os.Lchown(path, uid, -1)
 }
 

@@ -1,5 +1,5 @@
-// Package access turns the settings into the right to act: it reads the files that they name, makes the directories
-// that only root can, keeps the secrets, and becomes the workspace's owner.
+// Package access prepares a process to work on a session. It reads the key files that the settings name, makes the directories
+// that only root can make, opens the store, and switches the process to the workspace's owner.
 //
 // Whatever opens the owner's files or runs Git comes after [BecomeOwner], which a process calls once.
 package access

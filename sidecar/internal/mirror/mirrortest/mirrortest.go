@@ -133,7 +133,7 @@ func (w *World) PayloadFile() string {
 }
 
 // Store writes the snapshot to the store, and reads it back.
-func (w *World) Store() mirror.Source {
+func (w *World) Store() mirror.Snapshot {
 	w.t.Helper()
 	payload := &w.Manifest.Payloads[0]
 	payload.Size, payload.SHA256 = int64(len(w.payload)), fmt.Sprintf("%x", sha256.Sum256(w.payload))
@@ -151,7 +151,7 @@ func (w *World) wrap(name string, body any) {
 }
 
 // Source reads the snapshot as the store now has it.
-func (w *World) Source() mirror.Source {
+func (w *World) Source() mirror.Snapshot {
 	w.t.Helper()
 	opened, err := store.Open(store.Options{Location: w.Path("store")})
 	w.Must(err)
@@ -159,5 +159,5 @@ func (w *World) Source() mirror.Source {
 	w.Must(line.Refresh(w.t.Context()))
 	m, _, err := line.Manifest(w.t.Context(), w.Manifest.ID)
 	w.Must(err)
-	return mirror.Source{Line: line, Manifest: m}
+	return mirror.Snapshot{Line: line, Manifest: m}
 }

@@ -70,7 +70,7 @@ type rewinding struct {
 }
 
 // Rewind makes the disk, which the snapshot present holds, as target has it.
-func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Source, o Options) (Result, error) {
+func Rewind(ctx context.Context, mirrors *mirror.Cache, present, target mirror.Snapshot, o Options) (Result, error) {
 	r := &rewinding{Options: o, indexes: map[string]*gitops.Index{}}
 	r.Places.Home, r.Places.Archives = "", nil
 	// The readers must outlast a caller that leaves once the changes have begun.
@@ -79,9 +79,9 @@ func Rewind(ctx context.Context, shelf *mirror.Shelf, present, target mirror.Sou
 	goOn := context.AfterFunc(ctx, stop)
 	for _, s := range []struct {
 		side   **mirror.Tree
-		source mirror.Source
+		source mirror.Snapshot
 	}{{&r.from, present}, {&r.to, target}} {
-		m, err := shelf.OpenAvailable(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
+		m, err := mirrors.OpenAvailable(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
 		if err != nil {
 			return Result{}, err
 		}

@@ -15,11 +15,11 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// bundle collects the objects of one repository that its stock lacks. An object is first staged, which keeps its
+// bundle collects the objects of one repository that the store lacks. An object is first staged, which keeps its
 // bytes, and then sent, which lists it. Staging is safe for concurrent use.
 type bundle struct {
-	*share
-	stock  *stock
+	*repoCapture
+	stored *storedObjects
 	recent *recent
 	// incoming are the repository's own objects that go in.
 	incoming map[gitops.ID]bool
@@ -28,7 +28,7 @@ type bundle struct {
 
 	objects []gitops.Named
 	listed  map[gitops.ID]bool
-	// relied are the spares that hold something of the snapshot.
+	// relied are the unnamed pieces that hold something of the snapshot.
 	relied map[string]bool
 	// commits are the state commit, then the worktrees'.
 	commits []gitops.ID
@@ -36,16 +36,16 @@ type bundle struct {
 	err error
 }
 
-// newBundle returns a bundle with the history that the stock lacks. It must be closed.
-func newBundle(ctx context.Context, s *share, stock *stock, recent *recent) (*bundle, error) {
+// newBundle returns a bundle with the history that the store lacks. It must be closed.
+func newBundle(ctx context.Context, s *repoCapture, stored *storedObjects, recent *recent) (*bundle, error) {
 	b := &bundle{
-		share: s, stock: stock, recent: recent, staged: s.scratch.NewPack(), verbatim: s.scratch.NewPack(),
+		repoCapture: s, stored: stored, recent: recent, staged: s.scratch.NewPack(), verbatim: s.scratch.NewPack(),
 		incoming: map[gitops.ID]bool{}, listed: map[gitops.ID]bool{}, relied: map[string]bool{},
 	}
 	if s.git == nil {
 		return b, nil
 	}
-	objects, err := s.history.Unsent(ctx, s.scratch, stock.inChain, stock.sentTips)
+	objects, err := s.history.Unsent(ctx, s.scratch, stored.inChain, stored.sentTips)
 	for _, object := range objects {
 		if !b.rely(object.ID) {
 			b.incoming[object.ID], b.listed[object.ID], b.objects = true, true, append(b.objects, object.Named)
@@ -60,26 +60,26 @@ func (b *bundle) close() {
 }
 
 // has reports whether a restore would have the object, and all that it leads to, without anything that is staged.
-func (b *bundle) has(id gitops.ID) bool { return b.incoming[id] || b.stock.has(id) }
+func (b *bundle) has(id gitops.ID) bool { return b.incoming[id] || b.stored.has(id) }
 
 // available reports whether the object can be part of the snapshot.
 func (b *bundle) available(id gitops.ID) bool {
 	return b.has(id) || b.staged.Has(id) || b.verbatim.Has(id)
 }
 
-// rely reports whether a spare holds the object, and if so makes it part of the snapshot.
+// rely reports whether an unnamed piece holds the object, and if so makes it part of the snapshot.
 func (b *bundle) rely(id gitops.ID) bool {
-	spare := b.stock.holder(b.stock.spares, id)
-	if spare != "" {
-		b.relied[spare] = true
+	piece := b.stored.holder(b.stored.unnamed, id)
+	if piece != "" {
+		b.relied[piece] = true
 	}
-	return spare != ""
+	return piece != ""
 }
 
-// stage keeps an object, unless the stock has it. Path is the same for the versions of one file or directory. It returns
+// stage keeps an object, unless the store has it. Path is the same for the versions of one file or directory. It returns
 // an estimate of the object's size by itself, and of what it adds to the bundle; both are 0 if it adds nothing.
 func (b *bundle) stage(path string, id gitops.ID, t gitops.Type, data []byte, earlier recentVersion) (weight, cost int64, err error) {
-	if b.stock.has(id) || b.staged.Has(id) {
+	if b.stored.has(id) || b.staged.Has(id) {
 		return 0, 0, nil
 	}
 	return b.keep(path, id, t, data, earlier)
@@ -91,7 +91,7 @@ func (b *bundle) keep(path string, id gitops.ID, t gitops.Type, data []byte, ear
 	// object that is unlike its own last version.
 	const negligible, small = 400, 4 << 10
 	var delta []byte
-	if len(earlier.data) > 0 && (b.stock.inChain(earlier.id) || b.baseAtHand(earlier.id)) {
+	if len(earlier.data) > 0 && (b.stored.inChain(earlier.id) || b.baseAtHand(earlier.id)) {
 		delta = gitops.Delta(earlier.data, data)
 	}
 	switch {
@@ -112,7 +112,7 @@ func (b *bundle) keep(path string, id gitops.ID, t gitops.Type, data []byte, ear
 // baseAtHand reports whether a restore has an object of HEAD's by the time that it applies the bundle. A partial clone
 // has none of the remote's files yet.
 func (b *bundle) baseAtHand(id gitops.ID) bool {
-	return b.git.Holds(id) && !b.incoming[id] && b.stock.holder(b.stock.spares, id) == "" && !b.git.Partial()
+	return b.git.Holds(id) && !b.incoming[id] && b.stored.holder(b.stored.unnamed, id) == "" && !b.git.Partial()
 }
 
 func (b *bundle) recentKey(t gitops.Type, path string) string { return string(t) + b.key + path }
@@ -161,7 +161,7 @@ func (b *bundle) stageChunk(id gitops.ID, data []byte) (weight int64, err error)
 
 // send lists an object that is available. Path is where earlier commits had it.
 func (b *bundle) send(id gitops.ID, path string) {
-	if !b.listed[id] && !b.stock.inChain(id) && !b.git.Holds(id) && !b.rely(id) {
+	if !b.listed[id] && !b.stored.inChain(id) && !b.git.Holds(id) && !b.rely(id) {
 		b.listed[id], b.objects = true, append(b.objects, gitops.Named{ID: id, Path: path})
 	}
 }

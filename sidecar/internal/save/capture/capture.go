@@ -8,7 +8,7 @@ import (
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/pieces"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
 	"github.com/tuck/tuck/sidecar/internal/save/upstream"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -31,9 +31,9 @@ type Request struct {
 	Base
 	// ID names the payload.
 	ID string
-	// Spares are pieces that the capture may add to its chain. Carried says which files they hold, and may be nil.
-	Spares  []carry.Spare
-	Carried func(path string) (carry.Carried, bool)
+	// Unnamed are pieces that the capture may add to its chain. LastRead says which files they hold, and may be nil.
+	Unnamed  []pieces.Unnamed
+	LastRead func(path string) (pieces.FileRead, bool)
 	// Allowance is about how many bytes the payload may hold besides commits and edits. The rest is left pending.
 	Allowance int64
 	Patience  upstream.Patience
@@ -57,10 +57,10 @@ type Capture struct {
 	// Spool is nil if the chain holds all of the capture.
 	Payload snapshot.Payload
 	Spool   *snapshot.Spool
-	// Pending means that the snapshot lacks something that is yet to be uploaded. Load is the most precious of that, or
+	// Pending means that the snapshot lacks something that is yet to be uploaded. Batch is the most precious of that, or
 	// else what a compaction is waiting for. It is nil if there is nothing to upload.
 	Pending bool
-	Load    *carry.Load
+	Batch   *pieces.Batch
 	// Unversioned means that a file is left out, and no earlier version of it is known.
 	Unversioned bool
 	// Writing counts the files that were open for writing, and so are still dirty.
@@ -91,8 +91,8 @@ func (c *Capture) Close() {
 	}
 }
 
-// share is one repository's share of a capture.
-type share struct {
+// repoCapture is one repository's share of a capture.
+type repoCapture struct {
 	// repository has only as much of the Git state as goes in.
 	repository
 	answer upstream.Answer
@@ -147,21 +147,21 @@ func (c *Capturer) capture(ctx context.Context, req Request) (*Capture, error) {
 	if err != nil {
 		return nil, err
 	}
-	draft, err := c.draft(ctx, req, shares, chain)
+	draft, err := c.newCandidate(ctx, req, shares, chain)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { draft.close() }()
-	load := draft.load(blobs)
-	pending := load != nil
+	batch := draft.batch(blobs)
+	pending := batch != nil
 	if !pending && !req.KeepChain {
-		if draft, load, err = c.compact(ctx, req, draft); err != nil {
+		if draft, batch, err = c.compact(ctx, req, draft); err != nil {
 			return nil, err
 		}
 	}
 	fault.Point("capture.read")
 	c.keepFolders(shares)
-	capture := &Capture{Work: c.work(), Pending: pending, Load: load, writers: c.writers, Writing: c.writing(shares)}
+	capture := &Capture{Work: c.work(), Pending: pending, Batch: batch, writers: c.writers, Writing: c.writing(shares)}
 	capture.compacted = len(draft.chain) < len(chain)
 	if err := c.describe(ctx, draft, capture); err != nil {
 		return nil, err
@@ -173,16 +173,16 @@ func (c *Capturer) capture(ctx context.Context, req Request) (*Capture, error) {
 }
 
 // keepFolders keeps what a capture learned about the files, even one that failed.
-func (c *Capturer) keepFolders(shares []*share) {
+func (c *Capturer) keepFolders(shares []*repoCapture) {
 	for i, s := range shares {
 		c.repositories[i].parts, c.repositories[i].storage = s.parts, s.storage
 	}
 }
 
-func sharesOf(repositories []*repository) []*share {
-	shares := make([]*share, len(repositories))
+func sharesOf(repositories []*repository) []*repoCapture {
+	shares := make([]*repoCapture, len(repositories))
 	for i, r := range repositories {
-		shares[i] = &share{repository: *r}
+		shares[i] = &repoCapture{repository: *r}
 		shares[i].parts = slices.Clone(r.parts)
 	}
 	return shares

@@ -82,7 +82,7 @@ func (s *saver) close() {
 func (s *saver) after(script string, allowance int64) *Capture {
 	s.t.Helper()
 	shelltest.Run(s.t, s.work, script)
-	s.capturer.Pardon()
+	s.capturer.RetryBroken()
 	c := s.capture(Request{Base: s.base, ID: snapshot.NewID(), Allowance: allowance, Patience: upstream.Patience{Answer: true, Since: time.Now()}})
 	defer c.Close()
 	s.base = Base{Chain: c.Chain, Sent: c.Sent, Repositories: c.Content.Repositories}
@@ -184,7 +184,7 @@ func TestTheAllowanceHoldsBackAllButCommitsAndEdits(t *testing.T) {
 	if got := skipped(c); got != "untracked pending, ignored pending stale" || !c.Pending || c.Content.RecoveryPoint {
 		t.Errorf("left out %q", got)
 	}
-	if files := c.Load.Lots[0].Files; len(files) != 1 || files[0].Path != s.work+"/untracked" {
+	if files := c.Batch.Repositories[0].Files; len(files) != 1 || files[0].Path != s.work+"/untracked" {
 		t.Errorf("would carry %+v first", files)
 	}
 	s.requireWhole(c)
@@ -194,7 +194,7 @@ func TestALargeCommitWaitsForItsBlobsAndTheEditsDoNot(t *testing.T) {
 	s := watching(t, roomy)
 	pushed := s.after(``, Unlimited).Content.Repositories[0].Parts[1].Commit
 	c := s.after(`head -c 9M /dev/urandom >large; git add large; git commit -qm Large; put x/a edit`, 1<<20)
-	if r := c.Content.Repositories[0]; !r.Truncated || r.Parts[1].Commit != pushed || c.Payload.Size > 1<<20 || len(c.Load.Lots[0].Blobs) != 1 {
+	if r := c.Content.Repositories[0]; !r.Truncated || r.Parts[1].Commit != pushed || c.Payload.Size > 1<<20 || len(c.Batch.Repositories[0].Blobs) != 1 {
 		t.Errorf("saved %+v in %d bytes", r, c.Payload.Size)
 	}
 	s.requireWhole(c)

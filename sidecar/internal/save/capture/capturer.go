@@ -1,9 +1,9 @@
 // Package capture turns what is on disk into a snapshot's payload. It is the pipeline over the packages layout,
 // gitstate, folder and upstream, and [Capturer.Capture] reads as its steps.
 //
-// What is uploaded is decided by object ID alone: a tree that the store or HEAD has is not entered. Nothing here writes
-// inside a root, waits for a remote, or tries twice: a step that loses a race returns [ErrAgain], and has kept what it
-// learned.
+// Object IDs alone decide what is uploaded, so a tree that the store or HEAD already has is never opened. The package does not
+// write inside a root, wait for a remote, or retry. When the disk changes under a step, the step keeps what it has learned
+// and returns [ErrAgain] for the caller to retry.
 package capture
 
 import (
@@ -50,7 +50,7 @@ type Capturer struct {
 	recent  recent
 	// troubles has, by a repository's path, how it has been failing. Races counts the captures in a row that met a
 	// file that had gone.
-	troubles map[string]trouble
+	troubles map[string]failures
 	races    int
 	writers  Writers
 }
@@ -60,7 +60,7 @@ type Writers map[string]bool
 
 // New returns a capturer that has seen nothing.
 func New(options Options) *Capturer {
-	return &Capturer{options: options, started: time.Now(), disk: layout.New(options.Settings), troubles: map[string]trouble{}}
+	return &Capturer{options: options, started: time.Now(), disk: layout.New(options.Settings), troubles: map[string]failures{}}
 }
 
 // Close ends the questions to the remotes.
@@ -70,10 +70,10 @@ func (c *Capturer) Close() {
 	}
 }
 
-// DoubtRemotes has every remote asked again.
-func (c *Capturer) DoubtRemotes() {
+// RecheckRemotes has every remote asked again.
+func (c *Capturer) RecheckRemotes() {
 	for _, r := range c.repositories {
-		r.asker.Doubt()
+		r.asker.Recheck()
 	}
 }
 
@@ -170,10 +170,10 @@ func (c *Capturer) Caches(ctx context.Context) ([]api.Skip, error) {
 func (c *Capturer) CacheDirs() []string { return c.disk.CacheDirs() }
 
 // Tidy removes from the state directory the copies of the payloads that keep does not select, and the scratch
-// repositories of those that have gone. Idle means that no load is being carried. What it fails to remove only takes room.
+// repositories of those that have gone. Idle means that no batch is being uploaded. What it fails to remove only takes room.
 func (c *Capturer) Tidy(keep func(payload string) bool, idle bool) {
 	for _, r := range c.repositories {
-		unfinishedBefore := c.started // what is newer may be the carrier's, or a fetch's
+		unfinishedBefore := c.started // what is newer may be the uploader's, or a fetch's
 		if idle && !r.asker.Busy() {
 			unfinishedBefore = time.Now()
 		}

@@ -6,14 +6,14 @@ import (
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/publish/carry"
+	"github.com/tuck/tuck/sidecar/internal/publish/pieces"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// compact returns a draft on a shorter chain, if that is due, and closes the one that it replaces. If that would take a
-// long upload, it leaves the draft as it is and returns the load that has to go first.
-func (c *Capturer) compact(ctx context.Context, req Request, d *draft) (_ *draft, _ *carry.Load, err error) {
+// compact returns a candidate on a shorter chain, if that is due, and closes the one that it replaces. If that would take a
+// long upload, it leaves the candidate as it is and returns the batch that has to go first.
+func (c *Capturer) compact(ctx context.Context, req Request, d *candidate) (_ *candidate, _ *pieces.Batch, err error) {
 	if !snapshot.CompactionDue(d.chain, d.estimate()) {
 		return d, nil, nil
 	}
@@ -23,23 +23,23 @@ func (c *Capturer) compact(ctx context.Context, req Request, d *draft) (_ *draft
 	}
 	shorter := snapshot.Compact(d.chain, d.estimate(), func(piece snapshot.Payload) float64 { return use[piece.ID] }, d.losesVersion)
 	// Merging the end of the chain can wait for a change.
-	idle := len(d.needed()) == 0 && len(snapshot.WithoutPieces(shorter)) > 0 && len(req.Spares) == 0
+	idle := len(d.needed()) == 0 && len(snapshot.WithoutPieces(shorter)) > 0 && len(req.Unnamed) == 0
 	if len(shorter) == len(d.chain) || idle {
 		return d, nil, nil
 	}
 	overdue := len(snapshot.WithoutPieces(d.chain)) >= 2*snapshot.MaxChain
-	if load := d.loadFor(shorter); load != nil && req.Allowance != Unlimited && !overdue {
-		return d, load, nil
+	if batch := d.loadFor(shorter); batch != nil && req.Allowance != Unlimited && !overdue {
+		return d, batch, nil
 	}
 	fault.Point("compact.begin")
 	d.close()
 	req.Allowance = Unlimited
-	d, err = c.draft(ctx, req, d.shares(), shorter)
+	d, err = c.newCandidate(ctx, req, d.shares(), shorter)
 	return d, nil, err
 }
 
 // pieceUse returns, for each piece in the chain, the fraction of its objects that the snapshot needs.
-func (d *draft) pieceUse(ctx context.Context) (use map[string]float64, err error) {
+func (d *candidate) pieceUse(ctx context.Context) (use map[string]float64, err error) {
 	use = map[string]float64{}
 	for _, b := range d.bundles {
 		for i := range b.parts {
@@ -48,7 +48,7 @@ func (d *draft) pieceUse(ctx context.Context) (use map[string]float64, err error
 			}
 		}
 		var live gitops.IDSet
-		for _, sent := range b.stock.chain {
+		for _, sent := range b.stored.chain {
 			if !slices.ContainsFunc(d.chain, func(p snapshot.Payload) bool { return p.ID == sent.Payload && p.Piece }) {
 				continue
 			}
@@ -57,7 +57,7 @@ func (d *draft) pieceUse(ctx context.Context) (use map[string]float64, err error
 					return nil, b.failed(err)
 				}
 			}
-			for id := range slices.Chunk([]byte(sent.Objects), b.stock.size) {
+			for id := range slices.Chunk([]byte(sent.Objects), b.stored.size) {
 				if live.Has(gitops.ID(id)) {
 					use[sent.Payload] += float64(len(id)) / float64(len(sent.Objects))
 				}
@@ -93,9 +93,9 @@ func (b *bundle) live(ctx context.Context) (gitops.IDSet, error) {
 }
 
 // losesVersion reports whether a chain lacks the last version of something that is left out, and is not optional.
-func (d *draft) losesVersion(chain []snapshot.Payload) bool {
+func (d *candidate) losesVersion(chain []snapshot.Payload) bool {
 	for _, b := range d.bundles {
-		k := newStock(b.share, d.req, chain)
+		k := newStoredObjects(b.repoCapture, d.req, chain)
 		for _, p := range b.parts {
 			for _, file := range p.folder.Select(folder.StalePrecious) {
 				if v := file.Kept; !v.HeldBy(k.has) || v.Notes != "" && !k.has(v.Notes) {
@@ -108,12 +108,12 @@ func (d *draft) losesVersion(chain []snapshot.Payload) bool {
 }
 
 // loadFor returns the files that a chain lacks, or nil if they are few enough to go with the snapshot.
-func (d *draft) loadFor(chain []snapshot.Payload) *carry.Load {
+func (d *candidate) loadFor(chain []snapshot.Payload) *pieces.Batch {
 	const tolerated = 8 << 20
-	load := &carry.Load{Total: d.estimate()}
+	batch := &pieces.Batch{Total: d.estimate()}
 	var size int64
 	for _, b := range d.bundles {
-		k := newStock(b.share, d.req, chain)
+		k := newStoredObjects(b.repoCapture, d.req, chain)
 		var files []folder.File
 		for _, p := range b.parts {
 			for _, held := range p.folder.Unstored(k.has) {
@@ -122,16 +122,16 @@ func (d *draft) loadFor(chain []snapshot.Payload) *carry.Load {
 				}
 			}
 		}
-		d.addLot(load, b.share, k, files)
+		d.addToBatch(batch, b.repoCapture, k, files)
 	}
 	if size <= tolerated {
 		return nil
 	}
-	return load
+	return batch
 }
 
 // lackingWeight estimates how much of a file has to be sent.
-func lackingWeight(f *folder.File, k *stock) int64 {
+func lackingWeight(f *folder.File, k *storedObjects) int64 {
 	weight, chunks := f.Weight, f.More().Chunks
 	if weight == 0 {
 		weight = f.Cost()

@@ -14,7 +14,7 @@ import (
 
 // fit applies the limits and the budget: to the histories, and then to the files. It returns, by repository, the large
 // blobs that a history has to wait for.
-func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain []snapshot.Payload) (map[string][]gitstate.Object, error) {
+func (c *Capturer) fit(ctx context.Context, req Request, shares []*repoCapture, chain []snapshot.Payload) (map[string][]gitstate.Object, error) {
 	limits, allowed := c.options.Limits, c.options.Budget
 	if req.Full {
 		allowed = limits
@@ -24,13 +24,13 @@ func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain 
 		if s.git == nil {
 			continue
 		}
-		stock := newStock(s, req, chain)
-		exempt, err := s.storedHistory(ctx, stock, allowed.Total, limits.Total)
+		stored := newStoredObjects(s, req, chain)
+		exempt, err := s.storedHistory(ctx, stored, allowed.Total, limits.Total)
 		if err == nil {
-			err = c.fitHistory(ctx, s, stock, min(allowed.Total+exempt, limits.Total))
+			err = c.fitHistory(ctx, s, stored, min(allowed.Total+exempt, limits.Total))
 		}
 		if err == nil && !s.truncated && req.Allowance != Unlimited {
-			blobs[s.key], err = c.deferBlobs(ctx, s, stock, req.strict, allowed.Optional)
+			blobs[s.key], err = c.deferBlobs(ctx, s, stored, req.strict, allowed.Optional)
 		}
 		if err != nil {
 			return nil, s.failed(err)
@@ -47,17 +47,17 @@ func (c *Capturer) fit(ctx context.Context, req Request, shares []*share, chain 
 }
 
 // storedHistory returns how much of a history that is over the budget, and within the limit, a full save has stored.
-func (s *share) storedHistory(ctx context.Context, stock *stock, room, limit int64) (int64, error) {
+func (s *repoCapture) storedHistory(ctx context.Context, stored *storedObjects, room, limit int64) (int64, error) {
 	whole := s.history.NeededBytes + s.history.StagedBytes
-	if whole <= room || whole > limit || len(stock.chain) == 0 {
+	if whole <= room || whole > limit || len(stored.chain) == 0 {
 		return 0, nil
 	}
-	unsent, err := s.history.WithoutOptional().Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
+	unsent, err := s.history.WithoutOptional().Unsent(ctx, s.scratch, stored.sent, stored.sentTips)
 	return max(0, whole-bytesOf(unsent)), err
 }
 
 // fitHistory decides how much of a repository's Git state goes in. What does not fit makes the snapshot partial.
-func (c *Capturer) fitHistory(ctx context.Context, s *share, stock *stock, room int64) (err error) {
+func (c *Capturer) fitHistory(ctx context.Context, s *repoCapture, stored *storedObjects, room int64) (err error) {
 	whole := s.history.NeededBytes + s.history.StagedBytes
 	if whole <= room {
 		return nil
@@ -75,19 +75,19 @@ func (c *Capturer) fitHistory(ctx context.Context, s *share, stock *stock, room 
 	if s.history.NeededBytes <= room {
 		return nil
 	}
-	history, git, err := s.history.Cut(ctx, s.scratch, stock.sentTips())
+	history, git, err := s.history.Cut(ctx, s.scratch, stored.sentTips())
 	if err != nil {
 		return err
 	}
 	return c.goBack(ctx, s, history, git)
 }
 
-func (s *share) skipHistory(reason api.Reason, bytes int64) {
+func (s *repoCapture) skipHistory(reason api.Reason, bytes int64) {
 	s.skips = append(s.skips, api.Skip{Path: s.anchor.Name(""), Reason: reason, Tier: api.TierRepository, Bytes: bytes})
 }
 
 // goBack has the worktrees saved as differences from earlier commits, so that each file gets its own place in the budget.
-func (c *Capturer) goBack(ctx context.Context, s *share, history *gitstate.History, git *gitstate.Repository) error {
+func (c *Capturer) goBack(ctx context.Context, s *repoCapture, history *gitstate.History, git *gitstate.Repository) error {
 	s.history, s.git, s.truncated = history, git, true
 	placed := make([]layout.Placed, len(s.parts))
 	for i, p := range s.parts {
@@ -108,7 +108,7 @@ const (
 
 // deferBlobs returns the blobs that a history would send, if they would hold up the rest. The snapshot then does
 // without the commits or the index that need them.
-func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, strict bool, optionalRoom int64) ([]gitstate.Object, error) {
+func (c *Capturer) deferBlobs(ctx context.Context, s *repoCapture, stored *storedObjects, strict bool, optionalRoom int64) ([]gitstate.Object, error) {
 	tolerated, manySmall := int64(largeBulk), int64(2*largeBulk)
 	if strict {
 		tolerated, manySmall = smallBulk, 0
@@ -117,7 +117,7 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, stric
 		return nil, nil
 	}
 	bulk := func(h *gitstate.History) ([]gitstate.Object, error) {
-		objects, err := h.Unsent(ctx, s.scratch, stock.sent, stock.sentTips)
+		objects, err := h.Unsent(ctx, s.scratch, stored.sent, stored.sentTips)
 		if err != nil || bytesOf(objects) <= tolerated {
 			return nil, err
 		}
@@ -149,7 +149,7 @@ func (c *Capturer) deferBlobs(ctx context.Context, s *share, stock *stock, stric
 		s.history, s.truncated = s.history.WithoutStaged().WithoutOptional(), true
 		return blobs, nil
 	}
-	kept, err := s.history.Affordable(ctx, s.scratch, stock.sentTips(), smallBulk)
+	kept, err := s.history.Affordable(ctx, s.scratch, stored.sentTips(), smallBulk)
 	if err != nil {
 		return nil, err
 	}

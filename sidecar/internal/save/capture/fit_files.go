@@ -16,7 +16,7 @@ import (
 // exempted from the operator's limits.
 type fileFit struct {
 	req    Request
-	shares []*share
+	shares []*repoCapture
 	chain  []snapshot.Payload
 	// limits are what is left of the operator's limits, and allowed what this capture may use of that.
 	limits, allowed budget.Limits
@@ -25,7 +25,9 @@ type fileFit struct {
 func (f fileFit) run(ctx context.Context) error {
 	f.change(folder.Deferred, include)
 	if f.req.Full {
-		f.change(folder.Oversize, func(_ *share, file *folder.File) bool { return f.admit(file, folder.TooLarge, folder.FromFileLimit) })
+		f.change(folder.Oversize, func(_ *repoCapture, file *folder.File) bool {
+			return f.admit(file, folder.TooLarge, folder.FromFileLimit)
+		})
 	} else {
 		f.admitStored(folder.TooLarge, folder.FromFileLimit)
 	}
@@ -34,7 +36,9 @@ func (f fileFit) run(ctx context.Context) error {
 		return err
 	}
 	if limited {
-		f.change(folder.Exempted, func(_ *share, file *folder.File) bool { return f.admit(file, folder.Included, folder.FromFileLimit) })
+		f.change(folder.Exempted, func(_ *repoCapture, file *folder.File) bool {
+			return f.admit(file, folder.Included, folder.FromFileLimit)
+		})
 	}
 	for again := true; again; again = !limited && f.admitStored(folder.OverBudget, folder.FromBudget) {
 		if err := f.serve(ctx); err != nil {
@@ -44,13 +48,13 @@ func (f fileFit) run(ctx context.Context) error {
 	return nil
 }
 
-func include(_ *share, file *folder.File) bool {
+func include(_ *repoCapture, file *folder.File) bool {
 	file.Left = folder.Included
 	return true
 }
 
 // change passes the files with a trait to edit, and reports whether edit changed any.
-func (f fileFit) change(trait folder.Trait, edit func(*share, *folder.File) bool) (changed bool) {
+func (f fileFit) change(trait folder.Trait, edit func(*repoCapture, *folder.File) bool) (changed bool) {
 	for _, s := range f.shares {
 		for i := range s.parts {
 			before := s.parts[i].folder
@@ -78,10 +82,10 @@ func (f fileFit) admit(file *folder.File, left folder.Left, exemption folder.Exe
 
 // admitStored admits the files whose present content the store has, and reports whether there were any.
 func (f fileFit) admitStored(left folder.Left, exemption folder.Exemption) bool {
-	stocks := map[*share]*stock{}
-	return f.change(folder.Admissible, func(s *share, file *folder.File) bool {
+	stocks := map[*repoCapture]*storedObjects{}
+	return f.change(folder.Admissible, func(s *repoCapture, file *folder.File) bool {
 		if stocks[s] == nil {
-			stocks[s] = newStock(s, f.req, f.chain)
+			stocks[s] = newStoredObjects(s, f.req, f.chain)
 		}
 		return file.Exempt != exemption && file.HeldBy(stocks[s].has) && f.admit(file, left, exemption)
 	})

@@ -25,7 +25,7 @@ type lfsShare struct {
 
 // leaveLFS leaves out the LFS content that the remote has. What it cannot be asked about is saved. It returns what to
 // wait for, if anything.
-func (s *share) leaveLFS(q upstream.Question, patience upstream.Patience) <-chan struct{} {
+func (s *repoCapture) leaveLFS(q upstream.Question, patience upstream.Patience) <-chan struct{} {
 	anchor := &s.parts[slices.IndexFunc(s.parts, func(p part) bool { return p.Path == s.anchor.Path })]
 	var files []folder.File
 	var pointers []gitops.Pointer
@@ -61,7 +61,7 @@ func (s *share) leaveLFS(q upstream.Question, patience upstream.Patience) <-chan
 }
 
 // fitStorage chooses the content under lfs.storage that goes in, and returns its size.
-func (s *share) fitStorage(limits budget.Limits) (size int64) {
+func (s *repoCapture) fitStorage(limits budget.Limits) (size int64) {
 	s.lfs.inStorage = slices.DeleteFunc(s.lfs.inStorage, func(pointer gitops.Pointer) bool {
 		skip := api.Skip{Path: api.Path(pointer.InStorage(s.git.Git().LFSStorage())), Reason: api.ReasonOverBudget, Tier: api.TierRepository, Bytes: pointer.Size}
 		if pointer.Size > limits.File {
@@ -84,7 +84,7 @@ func (b *bundle) withStorage(ctx context.Context, state []gitops.TreeEntry) ([]g
 	for _, pointer := range b.lfs.inStorage {
 		version := known[pointer]
 		if !version.HeldBy(b.available) {
-			source := content.Source{Path: pointer.InStorage(b.git.Git().LFSStorage()), Status: tree.Status{Size: pointer.Size}}
+			source := content.File{Path: pointer.InStorage(b.git.Git().LFSStorage()), Status: tree.Status{Size: pointer.Size}}
 			var err error
 			version.Content, err = new(content.Reader).ReadChunks(ctx, b.scratch.Format, source, func(id gitops.ID, data []byte, _ bool) (int64, error) {
 				return b.stageChunk(id, data)

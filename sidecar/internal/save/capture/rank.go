@@ -47,7 +47,7 @@ func (p part) rank(ctx context.Context, traits folder.Trait) (part, error) {
 	return p, nil
 }
 
-func (s *share) rank(ctx context.Context, traits folder.Trait) (err error) {
+func (s *repoCapture) rank(ctx context.Context, traits folder.Trait) (err error) {
 	for i := range s.parts {
 		if s.parts[i], err = s.parts[i].rank(ctx, traits); err != nil {
 			return s.failed(err)

@@ -26,8 +26,8 @@ type toRead struct {
 }
 
 // readAll reads the changed files, and then those whose content the store turns out to lack.
-func (c *Capturer) readAll(ctx context.Context, d *draft) error {
-	r := reading{draft: d, journal: c.options.Journal}
+func (c *Capturer) readAll(ctx context.Context, d *candidate) error {
+	r := reading{candidate: d, journal: c.options.Journal}
 	r.left.Store(d.req.Allowance)
 	for {
 		files, err := c.next(ctx, d)
@@ -52,7 +52,7 @@ func (c *Capturer) readAll(ctx context.Context, d *draft) error {
 }
 
 // next returns the files to read next. A database comes before its companions, which its copy may stand for.
-func (c *Capturer) next(ctx context.Context, d *draft) (files []toRead, err error) {
+func (c *Capturer) next(ctx context.Context, d *candidate) (files []toRead, err error) {
 	for _, b := range d.bundles {
 		for i := range b.parts {
 			for _, file := range b.parts[i].folder.Select(folder.Unread) {
@@ -80,9 +80,9 @@ func (c *Capturer) next(ctx context.Context, d *draft) (files []toRead, err erro
 	return files, nil
 }
 
-// reading is the reads for one draft.
+// reading is the reads for one candidate.
 type reading struct {
-	*draft
+	*candidate
 	// left is what is left of the allowance. Overruns counts the files that were read in vain.
 	left, overruns atomic.Int64
 	journal        *journal.Journal
@@ -139,26 +139,26 @@ func (c *Capturer) read(ctx context.Context, r *reading, files []toRead) error {
 var errAllowance = errors.New("the allowance is used up")
 
 func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRead) error {
-	b, cargo := f.bundle, r.cargo(&f.File)
-	carried, wasCarried := r.carried(&f.File)
-	current := wasCarried && carried.ID != "" && carried.Status == cargo.Status && carried.Touches == cargo.Touches
+	b, queued := f.bundle, r.queued(&f.File)
+	lastRead, wasRead := r.lastRead(&f.File)
+	current := wasRead && lastRead.ID != "" && lastRead.Status == queued.Status && lastRead.Touches == queued.Touches
 	earlier := b.earlier(gitops.Blob, f.Rel())
 	// With its last version at hand, a file that Git has staged is quicker to send from here.
-	if f.Origin == folder.Hashed && (b.stock.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
+	if f.Origin == folder.Hashed && (b.stored.has(f.ID) || b.incoming[f.ID] && earlier.id == "") {
 		f.Origin = folder.Read
 		return nil
 	}
 	var read content.Content
 	var err error
 	switch {
-	case current && carried.HeldBy(b.has):
-		read = carried.Content
-	case !r.worthTrying(f, wasCarried && !current):
+	case current && lastRead.HeldBy(b.has):
+		read = lastRead.Content
+	case !r.worthTrying(f, wasRead && !current):
 		err = errAllowance
 	default:
 		// A server's files fit each other only as they were when all of them were seen.
-		cargo.Exact, cargo.Exposed = cargo.Exact || f.InWhole(), f.Origin == folder.Hashed
-		read, err = r.stage(ctx, reader, f, cargo.Source, earlier)
+		queued.Exact, queued.Exposed = queued.Exact || f.InWhole(), f.Origin == folder.Hashed
+		read, err = r.stage(ctx, reader, f, queued.File, earlier)
 	}
 	switch {
 	case errors.Is(err, errAllowance):
@@ -172,7 +172,7 @@ func (r *reading) readFile(ctx context.Context, reader *content.Reader, f *toRea
 	case err != nil:
 		return err
 	default:
-		read.Weight = cmp.Or(read.Weight, carried.Weight, f.Weight)
+		read.Weight = cmp.Or(read.Weight, lastRead.Weight, f.Weight)
 		f.Content, f.Origin, f.Compared = read, folder.Read, true
 		f.Free = (f.Head == nil || f.Head.ID != f.ID) && b.git.Holds(f.ID)
 	}
@@ -199,7 +199,7 @@ func (r *reading) worthTrying(f *toRead, partlyCarried bool) bool {
 }
 
 // stage reads one file into its bundle, unless it takes more than is left of the allowance.
-func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, source content.Source, earlier recentVersion) (content.Content, error) {
+func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, source content.File, earlier recentVersion) (content.Content, error) {
 	b := f.bundle
 	if earlier.id == "" && f.Entry.Size >= smallEdit && f.Entry.Size < content.ChunkAbove {
 		earlier = r.earlierVersion(ctx, f)
@@ -229,7 +229,7 @@ func (r *reading) stage(ctx context.Context, reader *content.Reader, f *toRead, 
 func (r *reading) earlierVersion(ctx context.Context, f *toRead) (v recentVersion) {
 	row, _ := r.journal.File(f.Path()) // without it, there is only HEAD's version
 	v.id, v.weight = gitops.ID(row.Object), row.Weight
-	if !f.bundle.stock.inChain(v.id) {
+	if !f.bundle.stored.inChain(v.id) {
 		if f.Head == nil {
 			return recentVersion{}
 		}

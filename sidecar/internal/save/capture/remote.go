@@ -13,7 +13,7 @@ import (
 
 // consult learns from the remotes what need not be uploaded. It returns each repository's share, and the chain to
 // build on, which is empty if the base's relies on what a remote no longer holds.
-func (c *Capturer) consult(ctx context.Context, req Request) (shares []*share, chain []snapshot.Payload, err error) {
+func (c *Capturer) consult(ctx context.Context, req Request) (shares []*repoCapture, chain []snapshot.Payload, err error) {
 	shares, chain = sharesOf(c.repositories), req.Chain
 	var waiting Waiting
 	for i, s := range shares {
@@ -46,7 +46,7 @@ func (c *Capturer) consult(ctx context.Context, req Request) (shares []*share, c
 	return shares, chain, nil
 }
 
-func (c *Capturer) question(s *share, base Base) upstream.Question {
+func (c *Capturer) question(s *repoCapture, base Base) upstream.Question {
 	disk := c.disk
 	q := upstream.Question{Repository: s.git, Scratch: s.scratch, SelfContained: c.options.SelfContained, Doomed: func(path string) bool {
 		_, inRoots := disk.RootOf(path)
@@ -64,7 +64,7 @@ func (c *Capturer) question(s *share, base Base) upstream.Question {
 }
 
 // divide brings the history up to date with the remote's answer, and reports whether the base's chain is still sound.
-func (s *share) divide(ctx context.Context, base Base, room int64) (sound bool, err error) {
+func (s *repoCapture) divide(ctx context.Context, base Base, room int64) (sound bool, err error) {
 	last := s.history
 	if s.history, err = s.git.Divide(ctx, s.scratch, s.answer.Held, last); err != nil {
 		return false, err
@@ -89,7 +89,7 @@ func (s *share) divide(ctx context.Context, base Base, room int64) (sound bool, 
 }
 
 // holds reports whether the remote is known to hold all of these commits, which are sorted.
-func (s *share) holds(ctx context.Context, commits []gitops.ID) (bool, error) {
+func (s *repoCapture) holds(ctx context.Context, commits []gitops.ID) (bool, error) {
 	unknown := slices.DeleteFunc(slices.Clone(commits), func(id gitops.ID) bool {
 		_, current := slices.BinarySearch(s.history.Prerequisites, id)
 		return current || s.confirmed.Has(id)
@@ -107,12 +107,12 @@ func (s *share) holds(ctx context.Context, commits []gitops.ID) (bool, error) {
 	return true, nil
 }
 
-func (s *share) warn(format string, args ...any) {
+func (s *repoCapture) warn(format string, args ...any) {
 	s.warnings = append(s.warnings, fmt.Sprintf(format, args...))
 }
 
 // describeRemotes returns the remotes for a manifest.
-func (s *share) describeRemotes() (described []snapshot.Remote) {
+func (s *repoCapture) describeRemotes() (described []snapshot.Remote) {
 	for _, remote := range s.git.Git().Remotes() {
 		if gitops.CheckURL(remote.URL) != nil {
 			continue

@@ -16,8 +16,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// describe says what a draft holds, what it leaves out, and what that makes of the snapshot.
-func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) error {
+// describe says what a candidate holds, what it leaves out, and what that makes of the snapshot.
+func (c *Capturer) describe(ctx context.Context, d *candidate, capture *Capture) error {
 	var skips []api.Skip
 	var reports []folder.Report
 	content := snapshot.Content{Roots: c.disk.Roots(), Repositories: d.records, Kept: c.disk.Kept()}
@@ -31,7 +31,7 @@ func (c *Capturer) describe(ctx context.Context, d *draft, capture *Capture) err
 			if p.Top.Dir.Unreadable {
 				skips = append(skips, api.Skip{Path: p.Name(""), Reason: api.ReasonUnreadable, Tier: p.Top.Dir.Class.Rank(p.Path).Tier()})
 			}
-			if worktree, tier := outsideWorktree(ctx, c.disk, b.share, p); worktree != "" {
+			if worktree, tier := outsideWorktree(ctx, c.disk, b.repoCapture, p); worktree != "" {
 				skips = append(skips, api.Skip{Path: api.Path(worktree), Reason: api.ReasonOutsideRoots, Tier: tier})
 			}
 		}
@@ -95,7 +95,7 @@ func reachesOutside(disk layout.Disk, gitDir string) bool {
 }
 
 // outsideWorktree returns a Git directory's worktree, if that is not saved. It is optional if it has no uncommitted work.
-func outsideWorktree(ctx context.Context, disk layout.Disk, s *share, p part) (string, api.Tier) {
+func outsideWorktree(ctx context.Context, disk layout.Disk, s *repoCapture, p part) (string, api.Tier) {
 	if p.Kind == snapshot.Worktree || slices.ContainsFunc(s.parts, func(other part) bool { return other.GitDir == p.Path }) {
 		return "", ""
 	}

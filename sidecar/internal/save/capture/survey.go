@@ -229,7 +229,7 @@ func (c *Capturer) surveyParts(ctx context.Context, r *repository, placed []layo
 		} else if p.checkout != nil {
 			in.Index, in.Head = p.checkout.Tracked, p.checkout.Base.Top
 			if p.folder == nil {
-				hints.Voucher, _ = p.checkout.Vouch(ctx, r.scratch) // without it, files are read
+				hints.IndexCheck, _ = p.checkout.Vouch(ctx, r.scratch) // without it, files are read
 			}
 		}
 		p.folder = folder.Survey(p.folder, folder.Setting{

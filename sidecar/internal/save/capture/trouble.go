@@ -53,8 +53,8 @@ func ownFault(err error) error {
 	return fmt.Errorf("%w: %w", errOwn, err)
 }
 
-// trouble is how a repository has been failing.
-type trouble struct {
+// failures is how a repository has been failing.
+type failures struct {
 	last string
 	// same counts the failures in a row that said last, and all counts them all.
 	same, all int
@@ -102,7 +102,7 @@ type again struct{ error }
 
 func (a again) Unwrap() []error { return []error{a.error, ErrAgain} }
 
-// Pardon gives another chance to the repositories that were given up on, and whose mending no mark would tell of.
-func (c *Capturer) Pardon() { c.disk = c.disk.Pardon() }
+// RetryBroken gives another chance to the repositories that were given up on, and whose mending no mark would tell of.
+func (c *Capturer) RetryBroken() { c.disk = c.disk.Pardon() }
 
 func scrubbed(text string) string { return string(exclude.ScrubURLs([]byte(text))) }

@@ -9,8 +9,8 @@ import (
 )
 
 // lacking gives each file that is left out its last version, and returns the files that go in whose content is neither
-// in the stock nor staged. All the part's files must have been read.
-func (c *Capturer) lacking(ctx context.Context, d *draft, b *bundle, p *part) (files []folder.File, err error) {
+// in the store nor staged. All the part's files must have been read.
+func (c *Capturer) lacking(ctx context.Context, d *candidate, b *bundle, p *part) (files []folder.File, err error) {
 	if *p, err = p.rank(ctx, folder.UnrankedSkip); err != nil {
 		return nil, err
 	}
@@ -55,21 +55,21 @@ func (p *part) pinned(f *folder.File) *[]byte {
 	return nil
 }
 
-// withVersions finds, for files that are left out, the newest version that the carrier, the store or HEAD has.
-func (c *Capturer) withVersions(ctx context.Context, d *draft, b *bundle, f *folder.Folder, files []folder.File) (*folder.Folder, error) {
+// withVersions finds, for files that are left out, the newest version that the uploader, the store or HEAD has.
+func (c *Capturer) withVersions(ctx context.Context, d *candidate, b *bundle, f *folder.Folder, files []folder.File) (*folder.Folder, error) {
 	row := c.rows(len(files))
 	var fromHead []*folder.Version
 	var names []string
 	for i := range files {
 		file := &files[i]
-		carried, _ := d.carried(file)
+		lastRead, _ := d.lastRead(file)
 		switch saved := file.LastVersion(row(file.Path())); {
-		case file.Left == folder.Pending && file.Alone() && carried.HeldBy(b.has):
-			status := carried.Status
-			if read := carried.More().Status; read.Ino != 0 {
+		case file.Left == folder.Pending && file.Alone() && lastRead.HeldBy(b.has):
+			status := lastRead.Status
+			if read := lastRead.More().Status; read.Ino != 0 {
 				status = read
 			}
-			file.Kept = &folder.Version{Content: carried.Content, Size: status.Size, Mtime: status.Mtime}
+			file.Kept = &folder.Version{Content: lastRead.Content, Size: status.Size, Mtime: status.Mtime}
 		case saved.HeldBy(b.has) && b.holds(saved):
 			file.Kept = &saved
 		case file.Head != nil:

@@ -61,7 +61,7 @@ func (c *Capturer) Contents(ctx context.Context) (string, error) {
 }
 
 // writing counts the files that go into the snapshot, and are open for writing.
-func (c *Capturer) writing(shares []*share) (count int) {
+func (c *Capturer) writing(shares []*repoCapture) (count int) {
 	for path := range c.writers {
 		for _, s := range shares {
 			if slices.ContainsFunc(s.parts, func(p part) bool { return p.folder.Follows(path) }) {

@@ -14,11 +14,11 @@ import (
 )
 
 // write gives the capture its chain, and writes what that lacks as the payload with this ID.
-func (c *Capturer) write(ctx context.Context, id string, d *draft, capture *Capture) (err error) {
+func (c *Capturer) write(ctx context.Context, id string, d *candidate, capture *Capture) (err error) {
 	capture.Chain = d.fullChain()
 	for _, b := range d.bundles {
-		capture.Sent = append(capture.Sent, b.stock.chain...)
-		capture.Sent = append(capture.Sent, slices.DeleteFunc(slices.Clone(b.stock.spares), func(s journal.Sent) bool { return !b.relied[s.Payload] })...)
+		capture.Sent = append(capture.Sent, b.stored.chain...)
+		capture.Sent = append(capture.Sent, slices.DeleteFunc(slices.Clone(b.stored.unnamed), func(s journal.Sent) bool { return !b.relied[s.Payload] })...)
 	}
 	// Of a payload whose repositories have all gone, only the version still matters.
 	for _, sent := range d.req.Sent {

@@ -55,7 +55,7 @@ func ChunkTree(chunks []gitops.ID) []byte {
 }
 
 // ReadChunks is Read for a file that is to be chunked whatever its size.
-func (r *Reader) ReadChunks(ctx context.Context, format gitops.Format, source Source, sink Sink) (Content, error) {
+func (r *Reader) ReadChunks(ctx context.Context, format gitops.Format, source File, sink Sink) (Content, error) {
 	return r.with(source, func(file opened, _ tree.Status) (Content, error) { return r.readChunks(ctx, format, file, sink) })
 }
 

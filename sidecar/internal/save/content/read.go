@@ -28,8 +28,8 @@ var (
 	ErrUnreadable = errors.New("it cannot be read")
 )
 
-// Source is a file to read.
-type Source struct {
+// File is a file to read.
+type File struct {
 	Path string
 	// Status is what it was last seen to have, and IsLink says whether it was a link.
 	Status  tree.Status
@@ -71,7 +71,7 @@ func unreadable(err error) error {
 }
 
 // with opens a source, and adds to what use returns how far its status vouches for that.
-func (r *Reader) with(source Source, use func(opened, tree.Status) (Content, error)) (Content, error) {
+func (r *Reader) with(source File, use func(opened, tree.Status) (Content, error)) (Content, error) {
 	if source.IsLink {
 		target, err := os.Readlink(source.Path)
 		if err != nil {
@@ -115,7 +115,7 @@ func (r *Reader) with(source Source, use func(opened, tree.Status) (Content, err
 }
 
 // Read passes a file's blob, or its chunks, to a sink.
-func (r *Reader) Read(ctx context.Context, format gitops.Format, source Source, sink Sink) (Content, error) {
+func (r *Reader) Read(ctx context.Context, format gitops.Format, source File, sink Sink) (Content, error) {
 	return r.with(source, func(file opened, status tree.Status) (Content, error) {
 		var header [database.HeaderSize]byte
 		if n, _ := file.ReadAt(header[:], 0); file.file != nil && database.Is(header[:n]) { // the read itself reports a failure
@@ -155,7 +155,7 @@ func (r *Reader) read(ctx context.Context, format gitops.Format, file opened, se
 }
 
 // readDatabase reads a database that is at rest as it is, and any other from a copy.
-func (r *Reader) readDatabase(ctx context.Context, format gitops.Format, source Source, file opened, status tree.Status, sink Sink) (Content, error) {
+func (r *Reader) readDatabase(ctx context.Context, format gitops.Format, source File, file opened, status tree.Status, sink Sink) (Content, error) {
 	for inUse := source.InUse || status != source.Status; ; inUse = true {
 		stamp := database.StampOf(source.Path)
 		copied, err := database.Copy(ctx, source.Path, r.TempDir, inUse)
@@ -187,7 +187,7 @@ func (r *Reader) readCopy(ctx context.Context, format gitops.Format, copied *os.
 
 // Hash returns the blob that a file would be, whatever its size, and keeps nothing. With lfs set it also returns the
 // pointer that LFS would make of it.
-func (r *Reader) Hash(ctx context.Context, format gitops.Format, source Source, lfs bool) (c Content, pointer gitops.Pointer, err error) {
+func (r *Reader) Hash(ctx context.Context, format gitops.Format, source File, lfs bool) (c Content, pointer gitops.Pointer, err error) {
 	c, err = r.with(source, func(file opened, _ tree.Status) (Content, error) {
 		const window = 64 << 10
 		blob, whole := format.Hasher(gitops.Blob, file.Size()), sha256.New()

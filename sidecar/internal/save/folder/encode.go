@@ -189,8 +189,8 @@ func (l *listing) encode(path, notesPath string, put func(t gitops.Type, data []
 	return encoded
 }
 
-// Held is a file, or a whole directory that is left out, and the version of it that a snapshot holds.
-type Held struct {
+// FileVersion is a file, or a whole directory that is left out, and the version of it that a snapshot holds.
+type FileVersion struct {
 	File
 	Version Version
 }
@@ -202,10 +202,10 @@ func (f *Folder) treeStored(has func(gitops.ID) bool) bool {
 }
 
 // Unstored returns what the snapshot holds, other than HEAD's files, in the folders whose trees a store lacks.
-func (f *Folder) Unstored(has func(gitops.ID) bool) (held []Held) {
+func (f *Folder) Unstored(has func(gitops.ID) bool) (held []FileVersion) {
 	f.walk(func(f *Folder) bool { return !f.out() && !f.treeStored(has) }, func(file File) {
 		if v := file.version(); v.ID != "" && (file.Head == nil || file.Head.ID != v.ID) {
-			held = append(held, Held{file, v})
+			held = append(held, FileVersion{file, v})
 		}
 	})
 	return held

@@ -1,9 +1,9 @@
-// Package folder joins a part's directories with its index, its HEAD and its files' contents, and makes the trees that
-// a snapshot holds.
+// Package folder turns the directories of a worktree, or of a Git directory, into the Git trees that a snapshot holds. For
+// each file it joins the status on the disk, the entries in the index and in HEAD, and the content.
 //
-// A [Folder] is never changed, but for what it works out once and remembers. Each has a tally of all beneath it, so a
-// step enters only the folders that have something for it to do: it picks files with [Folder.Select], decides about
-// them, and gets a new folder from [Folder.With]. That shares all that it can with the old one.
+// A [Folder] is immutable. A step of a save picks files with [Folder.Select], decides about those files, and gets a new folder
+// from [Folder.With]. The new folder shares its unchanged subfolders with the old folder. Every folder has a [Tally] of all
+// that lies beneath it, so a step skips the folders in which it has nothing to do.
 package folder
 
 import (
@@ -216,8 +216,8 @@ func (f *File) Status() tree.Status {
 func (f *File) Cost() int64 { return content.Cost(max(f.Entry.Size, f.Status().Size), f.Entry.HoleMiB) }
 
 // Source returns the file as one to read.
-func (f *File) Source() content.Source {
-	source := content.Source{Path: f.Path(), Status: f.Entry.Status, IsLink: f.Entry.Kind() == unix.S_IFLNK}
+func (f *File) Source() content.File {
+	source := content.File{Path: f.Path(), Status: f.Entry.Status, IsLink: f.Entry.Kind() == unix.S_IFLNK}
 	source.Secrets = f.Class().Secrets(source.Path, f.Index != nil)
 	if f.Companion() {
 		source.Exact = f.folder.items[f.folder.main(f.at)].Database

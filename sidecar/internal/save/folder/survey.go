@@ -20,9 +20,9 @@ import (
 type Hints struct {
 	// Pinned are a Git directory's files, by relative path.
 	Pinned map[string]*gitstate.Pinned
-	// Memory and Voucher are for a part that has not been surveyed before.
-	Memory  Memory
-	Voucher *gitstate.Voucher
+	// Memory and IndexCheck are for a part that has not been surveyed before.
+	Memory     Memory
+	IndexCheck *gitstate.IndexCheck
 }
 
 // Survey returns the top folder of a part. It takes from the last one, which may be nil, all that still holds. It reads
@@ -225,7 +225,7 @@ func (f *File) RankedAs() string {
 
 // applyHints gives a file the content that the journal or the index has for its present status.
 func (s surveyor) applyHints(f *File) {
-	if s.Memory == nil && s.Voucher == nil || !f.Entry.HasContent() {
+	if s.Memory == nil && s.IndexCheck == nil || !f.Entry.HasContent() {
 		return
 	}
 	var row Row
@@ -242,7 +242,7 @@ func (s surveyor) applyHints(f *File) {
 	}
 	if version := row.Version(s.setting.Format); version.ID != "" && row.status() == f.Entry.Status {
 		f.Content, f.Origin = version.Content, Recorded
-	} else if pointer, holds := s.Voucher.Holds(f.Index, f.Entry.Status); holds {
+	} else if pointer, holds := s.IndexCheck.Holds(f.Index, f.Entry.Status); holds {
 		if f.ID = f.Index.ID; row.Object == "" {
 			f.Origin = Recorded
 		}

@@ -12,7 +12,7 @@ import (
 func (h *History) Essential(ctx context.Context, scratch *gitops.Scratch, more []gitops.ID) (*History, error) {
 	t := h.tips
 	t.optional = nil
-	essential, err := divide(ctx, scratch, h.repository, t, Held{gitops.Distinct(h.held.IDs, more), h.held.Tags})
+	essential, err := divide(ctx, scratch, h.repository, t, OnRemote{gitops.Distinct(h.held.IDs, more), h.held.Tags})
 	essential.Staged, essential.StagedBytes, essential.Pointers = h.Staged, h.StagedBytes, h.Pointers
 	return &essential, err
 }

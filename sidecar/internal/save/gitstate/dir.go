@@ -159,12 +159,12 @@ func (d *Dir) sum(format gitops.Format) gitops.ID {
 type builder struct {
 	format gitops.Format
 	// open are the directories on the way to the latest entry, and path is the last one's, with a slash at its end.
-	open []draft
+	open []openDir
 	path []byte
 }
 
-// draft is a directory that may get more entries. Its files lack their names and IDs, which are in text.
-type draft struct {
+// openDir is a directory that may get more entries. Its files lack their names and IDs, which are in text.
+type openDir struct {
 	name string
 	old  *Dir
 	// same counts the files so far while they are the old ones. Only once one differs are they all listed.
@@ -177,7 +177,7 @@ type draft struct {
 }
 
 func newBuilder(format gitops.Format, old *Dir) *builder {
-	return &builder{format: format, open: []draft{{old: old}}}
+	return &builder{format: format, open: []openDir{{old: old}}}
 }
 
 func (b *builder) add(r *gitops.IndexRecord) {
@@ -204,7 +204,7 @@ func (b *builder) add(r *gitops.IndexRecord) {
 	d.files, d.ends = append(d.files, File{status: status, Mode: r.Mode, Size: r.Stat.Size, Stage: r.Stage, Flags: r.Flags}), append(d.ends, len(d.text))
 }
 
-func (d *draft) listSame() {
+func (d *openDir) listSame() {
 	for _, f := range d.old.orEmpty().Files[:d.same] {
 		d.text = append(append(d.text, f.Name...), f.ID...)
 		d.files, d.ends = append(d.files, f), append(d.ends, len(d.text))
@@ -216,7 +216,7 @@ func (b *builder) enter(name string) {
 	old := b.open[len(b.open)-1].old.Dir(name)
 	b.open = slices.Grow(b.open, 1)[:len(b.open)+1]
 	d := &b.open[len(b.open)-1] // an earlier directory's buffers serve again
-	*d = draft{name: name, old: old, text: d.text[:0], files: d.files[:0], ends: d.ends[:0], dirs: d.dirs[:0]}
+	*d = openDir{name: name, old: old, text: d.text[:0], files: d.files[:0], ends: d.ends[:0], dirs: d.dirs[:0]}
 	b.path = append(append(b.path, name...), '/')
 }
 
@@ -233,7 +233,7 @@ func (b *builder) top() *Dir {
 	return b.open[0].seal(b.format)
 }
 
-func (d *draft) seal(format gitops.Format) *Dir {
+func (d *openDir) seal(format gitops.Format) *Dir {
 	old := d.old.orEmpty()
 	sameFiles := len(d.files) == 0 && d.same == len(old.Files)
 	sameDirs := slices.Equal(old.Dirs, d.dirs) || // Git orders some names differently

@@ -69,7 +69,7 @@ func (r reader) after(script string) *reader {
 	r.asked = asked
 	r.repository, err = Update(ctx, r.scratch, r.repository, facts, listings)
 	shelltest.Must(r.t, err)
-	r.history, err = r.repository.Divide(ctx, r.scratch, Held{IDs: []gitops.ID{pushed}}, r.history)
+	r.history, err = r.repository.Divide(ctx, r.scratch, OnRemote{IDs: []gitops.ID{pushed}}, r.history)
 	shelltest.Must(r.t, err)
 	return &r
 }

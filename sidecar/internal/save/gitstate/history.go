@@ -9,8 +9,8 @@ import (
 	"github.com/tuck/tuck/gitops"
 )
 
-// Held is what a remote holds for good.
-type Held struct {
+// OnRemote is what a remote holds for good.
+type OnRemote struct {
 	// IDs are those of its objects that are here too, sorted.
 	IDs []gitops.ID
 	// Tags maps each of its tags' refs to its value.
@@ -36,7 +36,7 @@ type History struct {
 	Pointers []gitops.Pointer
 
 	repository *Repository
-	held       Held
+	held       OnRemote
 	tips       tips
 	// own are the commits that the remote lacks, and boundary are their parents that it has.
 	own      gitops.IDSet
@@ -51,7 +51,7 @@ type Object struct {
 }
 
 // Divide returns the history of a repository whose remote holds what is given. Last may be nil.
-func (r *Repository) Divide(ctx context.Context, scratch *gitops.Scratch, held Held, last *History) (_ *History, err error) {
+func (r *Repository) Divide(ctx context.Context, scratch *gitops.Scratch, held OnRemote, last *History) (_ *History, err error) {
 	if last == nil || !slices.Equal(last.repository.Shallow, r.Shallow) || last.repository.Git().Format != r.Git().Format {
 		last = &History{}
 	}
@@ -84,7 +84,7 @@ func (r *Repository) Divide(ctx context.Context, scratch *gitops.Scratch, held H
 }
 
 // divide walks and weighs all of the history that the remote lacks.
-func divide(ctx context.Context, scratch *gitops.Scratch, r *Repository, t tips, held Held) (History, error) {
+func divide(ctx context.Context, scratch *gitops.Scratch, r *Repository, t tips, held OnRemote) (History, error) {
 	division, err := scratch.Divide(ctx, t.commits(t.needed, t.optional), held.IDs)
 	if err != nil {
 		return History{}, err
@@ -185,7 +185,7 @@ func (h *History) gatherPointers(ctx context.Context, scratch *gitops.Scratch) e
 }
 
 // Held returns what the history was divided against.
-func (h *History) Held() Held { return h.held }
+func (h *History) Held() OnRemote { return h.held }
 
 // Tips returns the objects that the snapshot must hold with all that they lead to.
 func (h *History) Tips() []gitops.ID { return gitops.Distinct(h.Needed, h.Optional) }

@@ -7,9 +7,9 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 )
 
-// Voucher tells which files are known, without reading them, to hold the very bytes of their index entry. A nil one
+// IndexCheck tells which files are known, without reading them, to hold the very bytes of their index entry. A nil one
 // knows of none.
-type Voucher struct {
+type IndexCheck struct {
 	index     *gitops.Index
 	commonDir string
 	// exceptions are the entries whose blob is not the file's bytes. Those that point to them in LFS have a pointer.
@@ -17,9 +17,9 @@ type Voucher struct {
 }
 
 // Vouch asks Git about every entry of the index, so it is for a worktree that has not been seen before.
-func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*Voucher, error) {
+func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*IndexCheck, error) {
 	const batchSize = 20_000
-	v := &Voucher{index: c.Index, commonDir: c.Repo.CommonDir, exceptions: map[*File]*gitops.Pointer{}}
+	v := &IndexCheck{index: c.Index, commonDir: c.Repo.CommonDir, exceptions: map[*File]*gitops.Pointer{}}
 	room := min(batchSize, c.Tracked.orEmpty().blobs)
 	files, batch := make([]*File, 0, room), gitops.Index{Entries: make([]gitops.IndexEntry, 0, room)}
 	var err error
@@ -51,7 +51,7 @@ func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*Voucher
 }
 
 // Holds reports whether a file with this status holds its entry's blob, or the LFS content that the blob points to.
-func (v *Voucher) Holds(f *File, status tree.Status) (pointer *gitops.Pointer, ok bool) {
+func (v *IndexCheck) Holds(f *File, status tree.Status) (pointer *gitops.Pointer, ok bool) {
 	if v == nil || f == nil || status.Size != int64(f.Size) || !f.Remembers(status) || !v.index.WrittenAfter(gitops.Seen(status)) {
 		return nil, false
 	}

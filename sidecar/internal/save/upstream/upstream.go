@@ -1,7 +1,7 @@
 // Package upstream knows what a repository's remote holds, without making a save wait for it.
 //
-// The remote is asked in the background, and an [Asker] always replies at once, with the last answer. If a better one
-// is on its way and worth waiting for, it says so, and leaves the waiting to a caller that holds no lock.
+// An [Asker] queries the remote in the background, and always returns at once with the remote's last answer. When a newer answer
+// is on its way and worth waiting for, the Asker also returns a channel. The caller waits on that channel while it holds no lock.
 package upstream
 
 import (
@@ -51,7 +51,7 @@ type Answer struct {
 	// Advertised is nil if the remote has not answered. Then Failure says why, unless Held is a guess.
 	Advertised *gitops.Advertised
 	Failure    error
-	Held       gitstate.Held
+	Held       gitstate.OnRemote
 
 	asked time.Time
 	// tracking are the remote-tracking refs and tags at that time. A push or a fetch moves them.
@@ -78,8 +78,8 @@ type Asker struct {
 
 	mu     sync.Mutex
 	answer Answer
-	// doubted means that the remote has turned out not to hold what it last said.
-	doubted bool
+	// recheck means that the remote has turned out not to hold what it last said.
+	recheck bool
 	lfs     map[string]lfsAnswer
 	lfsErr  error
 	git     *inquiry
@@ -136,11 +136,11 @@ func (a *Asker) Busy() bool {
 	return a.git.running() || a.content.running()
 }
 
-// Doubt has the remote asked again at the next call.
-func (a *Asker) Doubt() {
+// Recheck has the remote asked again at the next call.
+func (a *Asker) Recheck() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.doubted, a.lfs = true, nil
+	a.recheck, a.lfs = true, nil
 }
 
 // Stop ends the questions that are on their way.
@@ -197,7 +197,7 @@ func (a *Asker) refresh(q Question, now Answer, p Patience) (last Answer, wait <
 	if last.Failure != nil {
 		life = failureLife
 	}
-	never, tooOld, moved := last.Remote != now.Remote, last.asked.Before(p.Since), a.doubted || !slices.Equal(last.tracking, now.tracking)
+	never, tooOld, moved := last.Remote != now.Remote, last.asked.Before(p.Since), a.recheck || !slices.Equal(last.tracking, now.tracking)
 	// One that must be fresh is taken as it comes, or a busy repository would never get one.
 	if !never && !tooOld && (!p.Since.IsZero() || !moved && time.Since(last.asked) < life) {
 		return last, nil
@@ -223,7 +223,7 @@ func ask(ctx context.Context, q Question, now Answer) Answer {
 	}
 	now.Failure = err
 	if err == nil {
-		now.Advertised, now.Held = advertised, gitstate.Held{IDs: gitops.Distinct(held), Tags: advertised.Tags}
+		now.Advertised, now.Held = advertised, gitstate.OnRemote{IDs: gitops.Distinct(held), Tags: advertised.Tags}
 	}
 	return now
 }
@@ -237,11 +237,11 @@ func (a *Asker) accept(ctx context.Context, now Answer, strict bool) {
 	last := a.answer
 	if last.Remote != now.Remote || last.LFSURL != now.LFSURL {
 		a.lfs = nil
-	} else if now.Failure != nil && last.Advertised != nil && !strict && !a.doubted {
+	} else if now.Failure != nil && last.Advertised != nil && !strict && !a.recheck {
 		// A passing outage should not make a checkpoint upload the whole history.
 		now.Advertised, now.Held, now.Failure = last.Advertised, last.Held, nil
 	}
-	a.answer, a.doubted = now, false
+	a.answer, a.recheck = now, false
 	if time.Since(now.asked) > grace/2 && (last.Remote != now.Remote || !slices.Equal(last.Held.IDs, now.Held.IDs)) {
 		a.Changed()
 	}

@@ -1,7 +1,7 @@
 // Package layout says what each directory on the disk is to a snapshot: a root, a worktree, a Git directory, a cache.
 //
-// A [Disk] is the mirrors of all the roots, and what was known when they were made. It is a value: each method that
-// looks at the disk returns a new one. A part is a worktree or a Git directory, less the parts inside it.
+// A [Disk] holds the statuses of the files in all the roots. It is immutable: a method that scans returns a new Disk. The
+// package divides the roots into parts. A part is a worktree or a Git directory, without the parts that lie inside it.
 package layout
 
 import (

@@ -20,8 +20,8 @@ const (
 
 const atStart = "start"
 
-// Mirror is the picture of the disk that a tracker keeps up to date. Its methods return the paths that had changed.
-type Mirror interface {
+// Scanner is the picture of the disk that a tracker keeps up to date. Its methods return the paths that had changed.
+type Scanner interface {
 	Look(ctx context.Context, marks []layout.Mark) ([]string, error)
 	Sweep(ctx context.Context) ([]string, error)
 	// Poll lists directories that no watch covers.
@@ -33,16 +33,16 @@ type Mirror interface {
 }
 
 // CatchUp brings the mirror up to date with every change that was reported before the call.
-func (t *Tracker) CatchUp(ctx context.Context, m Mirror) error {
+func (t *Tracker) CatchUp(ctx context.Context, m Scanner) error {
 	if err := t.Barrier(ctx); err != nil {
 		return err
 	}
 	t.mu.Lock()
-	why, expected := t.doubted, t.expected
+	why, expected := t.sweepDue, t.expected
 	if t.watcher == nil {
 		why = "no sidecar"
 	}
-	t.doubted, t.flooded = "", false
+	t.sweepDue, t.flooded = "", false
 	t.mu.Unlock()
 	if why != "" {
 		if _, err := t.sweep(ctx, m, why); err != nil {
@@ -57,7 +57,7 @@ func (t *Tracker) CatchUp(ctx context.Context, m Mirror) error {
 }
 
 // Audit follows a catch-up. It finds what no watcher reports, and returns how many paths that was.
-func (t *Tracker) Audit(ctx context.Context, m Mirror) (missed int, err error) {
+func (t *Tracker) Audit(ctx context.Context, m Scanner) (missed int, err error) {
 	if !t.Watching() {
 		return 0, nil
 	}
@@ -68,10 +68,10 @@ func (t *Tracker) Audit(ctx context.Context, m Mirror) (missed int, err error) {
 }
 
 // sweep compares the mirror with the disk, and journals what it finds.
-func (t *Tracker) sweep(ctx context.Context, m Mirror, why string) (found int, err error) {
+func (t *Tracker) sweep(ctx context.Context, m Scanner, why string) (found int, err error) {
 	paths, err := m.Sweep(ctx)
 	if err != nil {
-		t.doubt(why)
+		t.needSweep(why)
 		return 0, err
 	}
 	t.mu.Lock()
@@ -84,10 +84,10 @@ func (t *Tracker) sweep(ctx context.Context, m Mirror, why string) (found int, e
 	return len(paths), t.Barrier(ctx)
 }
 
-func (t *Tracker) applyMarks(ctx context.Context, m Mirror) (err error) {
+func (t *Tracker) applyMarks(ctx context.Context, m Scanner) (err error) {
 	defer func() {
 		if err != nil {
-			t.doubt("an interrupted scan")
+			t.needSweep("an interrupted scan")
 		}
 	}()
 	if err := t.poll(ctx, m); err != nil {
@@ -98,7 +98,7 @@ func (t *Tracker) applyMarks(ctx context.Context, m Mirror) (err error) {
 	flooded := t.flooded
 	t.flooded = false
 	t.mu.Unlock()
-	if flooded { // marks were dropped since the doubt was looked at
+	if flooded { // marks were dropped since this catch-up began
 		if _, err := m.Sweep(ctx); err != nil {
 			return err
 		}
@@ -117,7 +117,7 @@ func (t *Tracker) applyMarks(ctx context.Context, m Mirror) (err error) {
 	return nil
 }
 
-func (t *Tracker) poll(ctx context.Context, m Mirror) error {
+func (t *Tracker) poll(ctx context.Context, m Scanner) error {
 	w, _ := t.watchers()
 	if w == nil {
 		return nil
@@ -135,7 +135,7 @@ func (t *Tracker) poll(ctx context.Context, m Mirror) error {
 
 // FindWriters starts to look through the processes for open files, and can run beside a catch-up. The function that it
 // returns waits for the answer, and must be called before the next look.
-func (t *Tracker) FindWriters(m Mirror) (found func() []writers.File) {
+func (t *Tracker) FindWriters(m Scanner) (found func() []writers.File) {
 	roots, _ := m.Roots()
 	if _, source := t.watchers(); source != nil {
 		roots = slices.DeleteFunc(roots, func(root string) bool { return paths.WithinAny(root, t.options.Workspace) })
@@ -150,7 +150,7 @@ func (t *Tracker) FindWriters(m Mirror) (found func() []writers.File) {
 
 // LookAtWriters follows a catch-up. It has the mirror look at the files that can change with no event: those that were
 // found, and those that the overlay knows of.
-func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror, found []writers.File) error {
+func (t *Tracker) LookAtWriters(ctx context.Context, m Scanner, found []writers.File) error {
 	open := map[string]bool{}
 	if _, source := t.watchers(); source != nil {
 		for _, path := range source.Writers() {
@@ -169,13 +169,13 @@ func (t *Tracker) LookAtWriters(ctx context.Context, m Mirror, found []writers.F
 	}
 	_, err := m.Look(ctx, marks)
 	if err != nil {
-		t.doubt("an interrupted scan")
+		t.needSweep("an interrupted scan")
 	}
 	return err
 }
 
 // NoteRoots learns where the mirror's roots now are.
-func (t *Tracker) NoteRoots(m Mirror) {
+func (t *Tracker) NoteRoots(m Scanner) {
 	roots, work := m.Roots()
 	slices.Sort(roots)
 	t.mu.Lock()

@@ -1,8 +1,8 @@
 // Package track finds out which paths have changed: from fsnotify or the overlay, and from the files that are open.
 //
-// A change is either marked in the journal, or there is doubt, which a sweep of the whole disk settles. A barrier makes
-// that true of every change made before it. Marks are cleared only when a snapshot that covers them is stored, or when
-// there are so many that one doubt takes their place.
+// A mark is a path that may have changed, and a sweep compares every file's status with the disk. For every change, either
+// its path is marked in the journal or a sweep is due. [Tracker.Barrier] waits until that is true of all earlier changes. Marks
+// are cleared only when a snapshot that covers them is stored, or when there are so many that a sweep takes their place.
 package track
 
 import (
@@ -21,11 +21,11 @@ import (
 // mostMarks bounds the memory that marks take. A sweep is no slower than looking at so many paths.
 const mostMarks = 100_000
 
-// Source reports the workspace's changes in place of fsnotify.
-type Source interface {
+// Feed reports the workspace's changes in place of fsnotify.
+type Feed interface {
 	// Start begins reporting. Mark takes an absolute path whose entry changed, and with tree set all beneath it may
-	// have. Doubt means that marks were lost.
-	Start(mark func(path string, tree bool), doubt func()) error
+	// have. A call of needSweep means that marks were lost.
+	Start(mark func(path string, tree bool), needSweep func()) error
 	// Barrier returns once every change made before the call has been reported.
 	Barrier(ctx context.Context) error
 	// Writers returns the absolute paths that are open or mapped for writing, and Mapped those of them that are mapped.
@@ -45,7 +45,7 @@ type Options struct {
 	Journal   *journal.Journal
 }
 
-// Tracker carries changes from the watchers to the journal, and from there to a [Mirror]. The methods that take a
+// Tracker carries changes from the watchers to the journal, and from there to a [Scanner]. The methods that take a
 // mirror are for one goroutine at a time, and the others are safe for concurrent use.
 type Tracker struct {
 	options            Options
@@ -56,20 +56,20 @@ type Tracker struct {
 
 	mu      sync.Mutex
 	watcher *watcher
-	source  Source
+	feed    Feed
 	// narrow has, for each directory of which only some entries matter, which those are.
 	narrow map[string]func(name string) bool
 	// roots are the tops of the mirror, and work those of them in which a write is a sign of work.
 	roots, work []string
 	lastWrite   time.Time
-	// doubted says why a sweep is due. Swept means that one was made since the last save, other than at the start.
-	doubted, lastSweep string
-	swept              bool
-	sweeps             int
+	// sweepDue says why a sweep is due. Swept means that one was made since the last save, other than at the start.
+	sweepDue, lastSweep string
+	swept               bool
+	sweeps              int
 	// flooded means that no mark is kept until that sweep. Given counts the marks so far.
 	flooded bool
 	given   int
-	// dropped is what became of the marks that a doubt replaced, until they are saved.
+	// dropped is what became of the marks that a sweep replaced, until they are saved.
 	dropped backlog
 	// expected counts the reasons to save that left no mark, and met those of them that a save has covered.
 	expected, met int
@@ -92,20 +92,20 @@ func New(o Options) *Tracker {
 }
 
 // Start begins to watch. With a nil source it uses fsnotify for the workspace too.
-func (t *Tracker) Start(source Source) error {
+func (t *Tracker) Start(source Feed) error {
 	w := newWatcher(t.options.CookieDir, openMountTable([]string{t.options.Workspace}), t.mark, func(why string) {
-		if t.doubt(why); why == overflow {
+		if t.needSweep(why); why == overflow {
 			signal(t.unsettled) // nothing is watched until the sweep
 		}
 	})
 	t.mu.Lock()
-	t.watcher, t.source = w, source
+	t.watcher, t.feed = w, source
 	t.mu.Unlock()
-	defer t.doubt(atStart)
+	defer t.needSweep(atStart)
 	if source == nil {
 		return nil
 	}
-	return source.Start(t.mark, func() { t.doubt("the overlay missed changes") })
+	return source.Start(t.mark, func() { t.needSweep("the overlay missed changes") })
 }
 
 // Stop ends the watches.
@@ -121,16 +121,16 @@ func (t *Tracker) Watching() bool {
 	return w != nil
 }
 
-// Source returns what Start was given, or nil.
-func (t *Tracker) Source() Source {
+// Feed returns what Start was given, or nil.
+func (t *Tracker) Feed() Feed {
 	_, source := t.watchers()
 	return source
 }
 
-func (t *Tracker) watchers() (*watcher, Source) {
+func (t *Tracker) watchers() (*watcher, Feed) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.watcher, t.source
+	return t.watcher, t.feed
 }
 
 func signal(c chan<- struct{}) {
@@ -189,20 +189,20 @@ func (t *Tracker) record(path string, tree bool) bool {
 		if t.dropped.oldest.IsZero() {
 			t.dropped.oldest = oldest
 		}
-		t.flooded, t.doubted, t.expected = true, "too many changes", t.expected+1
+		t.flooded, t.sweepDue, t.expected = true, "too many changes", t.expected+1
 	}
 	return matters
 }
 
 // sourced reports whether the source, and not the watcher, reports a path.
 func (t *Tracker) sourced(path string) bool {
-	return t.source != nil && paths.WithinAny(path, t.options.Workspace)
+	return t.feed != nil && paths.WithinAny(path, t.options.Workspace)
 }
 
-func (t *Tracker) doubt(why string) {
+func (t *Tracker) needSweep(why string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.doubted, t.expected = why, t.expected+1
+	t.sweepDue, t.expected = why, t.expected+1
 	signal(t.changed)
 }
 
@@ -250,7 +250,7 @@ func (t *Tracker) unfollow(dir string) {
 	}
 }
 
-// Barrier returns once every change made before the call has been marked, or there is doubt.
+// Barrier returns once every change made before the call has been marked, or a sweep is due.
 func (t *Tracker) Barrier(ctx context.Context) error {
 	w, source := t.watchers()
 	if source != nil {
@@ -267,7 +267,7 @@ func (t *Tracker) Barrier(ctx context.Context) error {
 
 // Hidden returns the mount points whose contents this process cannot see, because they lie on top of the source.
 func (t *Tracker) Hidden() []string {
-	if source := t.Source(); source != nil {
+	if source := t.Feed(); source != nil {
 		return source.Hidden()
 	}
 	return nil

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) { shelltest.Main(m) }
 
 // recorder is a mirror that notes what it is asked.
 type recorder struct {
-	Mirror
+	Scanner
 	looked  []string
 	sweeps  int
 	failure error

@@ -15,7 +15,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/fault"
 )
 
-// overflow is the doubt after which nothing is watched until it is added again.
+// overflow is the reason for a sweep after which nothing is watched until it is added again.
 const overflow = "overflow"
 
 // watcher reports changes in directories, through fsnotify. It is safe for concurrent use.
@@ -25,7 +25,7 @@ const overflow = "overflow"
 type watcher struct {
 	cookieDir string
 	mark      func(path string, tree bool)
-	doubt     func(why string)
+	needSweep func(why string)
 	loops     sync.WaitGroup
 	mounts    *mountTable
 
@@ -41,9 +41,9 @@ type watcher struct {
 	serial   int
 }
 
-// newWatcher starts a watcher. It calls mark for each change, and doubt when it has lost some. Barriers write in cookieDir.
-func newWatcher(cookieDir string, mounts *mountTable, mark func(path string, tree bool), doubt func(why string)) *watcher {
-	w := &watcher{cookieDir: cookieDir, mark: mark, doubt: doubt, mounts: mounts}
+// newWatcher starts a watcher. It calls mark for each change, and needSweep when it has lost some. Barriers write in cookieDir.
+func newWatcher(cookieDir string, mounts *mountTable, mark func(path string, tree bool), needSweep func(why string)) *watcher {
+	w := &watcher{cookieDir: cookieDir, mark: mark, needSweep: needSweep, mounts: mounts}
 	w.reset()
 	return w
 }
@@ -120,11 +120,11 @@ func (w *watcher) loop(notify *fsnotify.Watcher, failed, intact <-chan struct{},
 			lost = true
 		}
 	}
-	// A lost rename leaves watches under wrong names, so all are dropped. Under the lock, the sweep that the doubt
-	// brings cannot add one too early, and no barrier returns before the doubt.
+	// A lost rename leaves watches under wrong names, so all are dropped. Under the lock, the sweep that this
+	// brings cannot add one too early, and no barrier returns before that sweep is due.
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.doubt(overflow)
+	w.needSweep(overflow)
 	w.reset()
 }
 
@@ -135,7 +135,7 @@ func (w *watcher) handle(event fsnotify.Event) {
 		defer w.mu.Unlock()
 		w.drop(w.cookieDir)
 		for name, waiting := range w.cookies {
-			w.doubt("state directory removed")
+			w.needSweep("state directory removed")
 			close(waiting)
 			delete(w.cookies, name)
 		}
@@ -224,7 +224,7 @@ func (w *watcher) Counts() (watched, polled int) {
 	return len(w.watched), len(w.polled)
 }
 
-// Barrier returns once every change made before the call has been marked, or doubt has been raised. The kernel
+// Barrier returns once every change made before the call has been marked, or a sweep is due. The kernel
 // delivers one instance's events in order, so it creates a file and waits to hear of it.
 func (w *watcher) Barrier(ctx context.Context) error {
 	cookie, seen, err := w.expect()
@@ -234,7 +234,7 @@ func (w *watcher) Barrier(ctx context.Context) error {
 		defer os.Remove(cookie)
 	}
 	if err != nil {
-		w.doubt("no barrier: " + err.Error())
+		w.needSweep("no barrier: " + err.Error())
 		return ctx.Err()
 	}
 	select {

@@ -1,4 +1,4 @@
-// Package tree mirrors the statuses of the files beneath a directory. It reads no content, and knows nothing of Git.
+// Package tree keeps in memory the statuses of the files beneath a directory. It reads no content, and knows nothing of Git.
 //
 // A [Dir] is never changed. An update returns new directories on the way to each change and shares all others, so two
 // equal pointers mean that nothing beneath them differs. A [Guide] says what to leave out, and gives each directory a

@@ -1,7 +1,7 @@
 // Package writers finds the files that processes have open or mapped for writing. It only reads /proc: a lease would
 // tell the same, but makes another process's non-blocking open fail while it is held.
 //
-// An answer is a glance, not a lock: a file may be opened or mapped just after it. It also leaves out the processes
+// A process may open or map a file just after the search. The search also leaves out the processes
 // that this one may not examine, which are other users' unless it is root, and those outside its pid namespace.
 // [Expose] covers for both.
 package writers

@@ -1,8 +1,9 @@
 // Package checkpoint makes the saves that the sleep policy does not: periodic ones, those that someone asks for, and
 // the last one.
 //
-// The policy hears of each, since a later snapshot can inherit a release, end it, or lift a block. There is no timer
-// while nothing is unsaved. A failed save is not tried again as such: the next checkpoint comes later, and takes its place.
+// The sleep policy is told of each save, because a new snapshot can take over a release, end a release, or let a VM that was
+// kept awake sleep again. No timer runs while nothing is unsaved. A failed save is not repeated: the next checkpoint takes
+// its place.
 package checkpoint
 
 import (

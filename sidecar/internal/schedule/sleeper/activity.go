@@ -82,7 +82,7 @@ func (s *Sleeper) busyAgents(p sleep.State) (agents []string) {
 // Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release. It needs no Run.
 func (s *Sleeper) Disturb(ctx context.Context, why string) {
 	s.apply(sleep.Voided{Why: why})
-	_ = s.notary.unrecordOnce(ctx) // it logs, and the next save or the notary's loop tries again
+	_ = s.releaseWriter.eraseOnce(ctx) // it logs, and the next save or eraseWithdrawn tries again
 }
 
 // SaveSoon makes the next checkpoint due now.
@@ -123,7 +123,7 @@ func (s *Sleeper) Drop(name string) error {
 // waits a moment for the store to stop saying that the VM is asleep.
 func (s *Sleeper) noteActivity(edit func(*change)) {
 	_ = s.update(edit)
-	s.notary.awaitUnrecorded(context.Background(), 2*time.Second)
+	s.releaseWriter.awaitErased(context.Background(), 2*time.Second)
 }
 
 // holds returns those in force.

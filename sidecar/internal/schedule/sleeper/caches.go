@@ -16,25 +16,25 @@ import (
 // cacheQuiet is how long the VM must have been idle before its caches go up.
 const cacheQuiet = 3 * time.Second
 
-// caches is what the porter needs of a session.
+// caches is what is needed of a session.
 type caches interface {
 	KeepCaches(ctx context.Context, snapshot string, asOf time.Time) (warm.Kept, error)
 }
 
-// porter takes the session's caches to the store: while the VM is idle, and once more before it is released. The
+// cacheUploader takes the session's caches to the store: while the VM is idle, and once more before it is released. The
 // policy never hears of it, so nothing that fails here can hold a release back.
-type porter struct {
-	*ledger
+type cacheUploader struct {
+	*state
 	disk   watched
 	caches caches
 	// uploading is held by the one call in flight.
 	uploading *semaphore.Weighted
-	// warnings are those of the last time before a release. They are under the ledger's lock.
+	// warnings are those of the last time before a release. They are under the state's lock.
 	warnings []string
 }
 
 // whileIdle keeps the caches once in each idle spell, and gives way as soon as that ends.
-func (p *porter) whileIdle(ctx context.Context) {
+func (p *cacheUploader) whileIdle(ctx context.Context) {
 	if !p.opts.Config.Warm.Caches {
 		return
 	}
@@ -64,7 +64,7 @@ func (p *porter) whileIdle(ctx context.Context) {
 }
 
 // keepNow reports whether there is no more to do in this spell.
-func (p *porter) keepNow(ctx context.Context) bool {
+func (p *cacheUploader) keepNow(ctx context.Context) bool {
 	asOf, unsaved, status, snapshot := time.Now(), p.disk.Changes().NeedsCheckpoint, p.publisher.Status(), ""
 	if status.Fenced {
 		return true
@@ -79,7 +79,7 @@ func (p *porter) keepNow(ctx context.Context) bool {
 
 // beforeRelease keeps the caches that go with a snapshot which has been verified. It leaves half of the time until the
 // policy's deadline.
-func (p *porter) beforeRelease(ctx context.Context, snapshot string, asOf time.Time, deadline time.Duration) {
+func (p *cacheUploader) beforeRelease(ctx context.Context, snapshot string, asOf time.Time, deadline time.Duration) {
 	if !p.opts.Config.Warm.Caches {
 		return
 	}
@@ -97,7 +97,7 @@ func (p *porter) beforeRelease(ctx context.Context, snapshot string, asOf time.T
 	p.set(func() { p.warnings = warnings })
 }
 
-func (p *porter) keep(ctx context.Context, snapshot string, asOf time.Time) (warnings []string, err error) {
+func (p *cacheUploader) keep(ctx context.Context, snapshot string, asOf time.Time) (warnings []string, err error) {
 	if err := p.uploading.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}

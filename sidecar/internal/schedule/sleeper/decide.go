@@ -45,17 +45,17 @@ func (s *Sleeper) start(ctx context.Context, tasks *sync.WaitGroup, r record) co
 		switch r.Policy.Task() {
 		case sleep.Wait:
 		case sleep.Try:
-			s.witness.look(ctx) // the VM may only have seemed idle
+			s.monitor.look(ctx) // the VM may only have seemed idle
 			if s.policy().Step == r.Policy.Step {
-				err = s.prover.try(ctx, r.Policy)
+				err = s.finalSaver.try(ctx, r.Policy)
 			}
 		case sleep.FindPoint:
-			err = s.prover.fallBack(ctx, r.Policy)
+			err = s.finalSaver.fallBack(ctx, r.Policy)
 		case sleep.Record:
-			err = s.notary.release(ctx, r)
+			err = s.releaseWriter.release(ctx, r)
 		}
 		if err != nil && ctx.Err() == nil {
-			s.witness.look(ctx) // a failure while the workspace is in use costs no attempt
+			s.monitor.look(ctx) // a failure while the workspace is in use costs no attempt
 			s.apply(sleep.Failed{Step: r.Policy.Step, Cause: causeOf(err)})
 		}
 	})

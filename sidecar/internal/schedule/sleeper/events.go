@@ -33,7 +33,7 @@ func (s *Sleeper) Events(ctx context.Context, send func(api.Event) error) error 
 				return err
 			}
 			if s.opts.Hook == nil && e.Type == api.EventNotice {
-				s.messenger.settleDelivery(e.ID, e.Type, nil)
+				s.eventSender.settleDelivery(e.ID, e.Type, nil)
 			}
 		}
 	}

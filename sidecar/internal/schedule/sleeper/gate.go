@@ -12,12 +12,12 @@ import (
 // Gate is the policy's side of the saves that it does not make itself: it says when one may start, and draws the
 // conclusions from each.
 type Gate struct {
-	*ledger
-	witness   *witness
-	prover    *prover
-	notary    *notary
-	messenger *messenger
-	// dueNow is under the ledger's lock.
+	*state
+	monitor       *monitor
+	finalSaver    *finalSaver
+	releaseWriter *releaseWriter
+	eventSender   *eventSender
+	// dueNow is under the state's lock.
 	dueNow bool
 }
 
@@ -33,9 +33,9 @@ func (g *Gate) Pulse() <-chan struct{} {
 func (g *Gate) Wants() (checkpoint, now bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	last, _ := g.prover.snapshots.LastSave()
+	last, _ := g.finalSaver.snapshots.LastSave()
 	mayLift := g.record.Policy.Liftable() && !last.Side && !staysPartial(last.Skipped)
-	return g.dueNow || mayLift || g.witness.disk.Changes().NeedsCheckpoint, g.dueNow
+	return g.dueNow || mayLift || g.monitor.disk.Changes().NeedsCheckpoint, g.dueNow
 }
 
 // Admit waits until a checkpoint may start, and says what kind of save it must be. The policy calls stop if it needs
@@ -46,8 +46,8 @@ func (g *Gate) Admit(ctx context.Context, stop context.CancelFunc) (kind session
 		if p := g.record.Policy; p.Task() != sleep.Wait || p.Phase == sleep.Announcing {
 			return false
 		}
-		g.dueNow, g.prover.stopCheckpoint = false, stop
-		switch last, _ := g.prover.snapshots.LastSave(); {
+		g.dueNow, g.finalSaver.stopCheckpoint = false, stop
+		switch last, _ := g.finalSaver.snapshots.LastSave(); {
 		case g.record.Policy.Liftable() && last.Skipped.Only(isHistory).Count > 0:
 			kind = session.Final // checkpoints reuse a cached "unreachable", and a final save asks the remote again
 		case g.record.Policy.Phase != sleep.Active:
@@ -72,16 +72,16 @@ func (g *Gate) Expect() (follow func(context.Context, session.Saved) error) {
 // Conclude follows the last save: it withdraws a release that no longer holds, and hands the manager what it has not
 // heard. The sleeper's Run must have returned.
 func (g *Gate) Conclude(ctx context.Context) {
-	g.witness.checkRelease(ctx)
-	_ = g.notary.unrecordOnce(ctx) // it logs
-	g.messenger.flush(ctx)
+	g.monitor.checkRelease(ctx)
+	_ = g.releaseWriter.eraseOnce(ctx) // it logs
+	g.eventSender.flush(ctx)
 }
 
 // follow draws the policy's conclusions from a save outside a try. It fails if the snapshot does not verify,
 // or leaves a block in place, so that checkpoints back off.
 func (g *Gate) follow(ctx context.Context, before sleep.State, saved session.Saved) error {
 	if before.Phase != sleep.Active {
-		g.witness.look(ctx) // activity goes before any conclusion
+		g.monitor.look(ctx) // activity goes before any conclusion
 	}
 	switch {
 	case saved.Side:
@@ -91,7 +91,7 @@ func (g *Gate) follow(ctx context.Context, before sleep.State, saved session.Sav
 	case requireAll(saved.Skipped) != nil:
 		return requireAll(saved.Skipped)
 	default:
-		if _, err := g.prover.verify(ctx, saved.ID); err != nil {
+		if _, err := g.finalSaver.verify(ctx, saved.ID); err != nil {
 			return err
 		}
 		g.apply(sleep.Mended{})
@@ -111,7 +111,7 @@ func (g *Gate) inherit(ctx context.Context, p sleep.State, saved session.Saved) 
 		g.void(p.Step, "a later snapshot is partial")
 		return nil
 	}
-	_, err := g.prover.verify(ctx, saved.ID)
+	_, err := g.finalSaver.verify(ctx, saved.ID)
 	if err == nil {
 		g.apply(sleep.Inherited{Snapshot: saved.ID, Work: saved.Work})
 	} else if slices.Contains(broken, api.CodeOf(err)) {

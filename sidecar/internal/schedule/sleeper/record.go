@@ -53,14 +53,14 @@ type change struct {
 	record
 	outbox hook.Outbox
 	events []api.Event
-	ledger *ledger
+	state  *state
 }
 
 // apply moves the policy on, and queues what it says.
 func (c *change) apply(f sleep.Fact) {
 	before := c.Policy
 	var said []sleep.Say
-	c.Policy, said = sleep.Next(c.ledger.rules, before, c.ledger.clock.now(), f)
+	c.Policy, said = sleep.Next(c.state.rules, before, c.state.clock.now(), f)
 	if c.Policy.Phase == sleep.Active && (before.Phase != sleep.Active || c.Policy.InTurn) {
 		c.Standing = nil
 	}
@@ -88,18 +88,18 @@ func (c *change) say(say sleep.Say) {
 		c.queue(api.Event{Type: api.EventReleaseWithdrawn, Snapshot: c.Release.Snapshot, Withdraws: c.Release.ID, Reason: reason})
 		c.Release, c.Standing = nil, nil
 	case sleep.SayCause:
-		c.queue(api.Event{Type: api.EventNotice, Notice: c.ledger.blockNotice(p)})
+		c.queue(api.Event{Type: api.EventNotice, Notice: c.state.blockNotice(p)})
 	case sleep.SayBlocked:
-		c.queue(api.Event{Type: api.EventBlocked, Error: errorOf(blockCause(p)), Reason: c.ledger.obstacle(p)})
+		c.queue(api.Event{Type: api.EventBlocked, Error: errorOf(blockCause(p)), Reason: c.state.obstacle(p)})
 	}
 }
 
 // queue completes an event, and hands it to the outbox and the subscribers.
 func (c *change) queue(e api.Event) api.Event {
-	e.ID, e.Time, e.Session = rand.Text(), time.Now().UTC(), c.ledger.opts.Config.Session
+	e.ID, e.Time, e.Session = rand.Text(), time.Now().UTC(), c.state.opts.Config.Session
 	e = hook.Fit(e)
 	switch {
-	case c.ledger.opts.Hook == nil:
+	case c.state.opts.Hook == nil:
 	case e.Type == api.EventReleaseWithdrawn:
 		c.outbox = c.outbox.Withdraw(e)
 	default:
@@ -112,7 +112,7 @@ func (c *change) queue(e api.Event) api.Event {
 
 // blockCause is the failed save, unless all that keeps the VM awake is an undelivered notice.
 func blockCause(p sleep.State) sleep.Cause {
-	if !unheard(p) {
+	if !noticeUndelivered(p) {
 		return cmp.Or(p.Cause, p.Obstacle)
 	}
 	cause := p.Obstacle
@@ -122,18 +122,20 @@ func blockCause(p sleep.State) sleep.Cause {
 	return cause
 }
 
-func unheard(p sleep.State) bool { return p.Obstacle.Code == string(api.CodeNoticeUndelivered) }
+func noticeUndelivered(p sleep.State) bool {
+	return p.Obstacle.Code == string(api.CodeNoticeUndelivered)
+}
 
-func (l *ledger) obstacle(p sleep.State) string {
+func (l *state) obstacle(p sleep.State) string {
 	return cmp.Or(p.Obstacle.Message, noFallback(l.opts.Config), keepsUnread)
 }
 
-func (l *ledger) blockNotice(p sleep.State) string {
+func (l *state) blockNotice(p sleep.State) string {
 	const fenced = string(api.CodeFenced)
 	cause := cmp.Or(p.Cause, p.Obstacle)
 	block := brief.Block{Cause: cause.Message, Hint: cause.Hint, Obstacle: l.obstacle(p), Fenced: cause.Code == fenced || p.Obstacle.Code == fenced}
 	block.LocalStore = cause.Code == string(api.CodeStoreLocal)
-	if unheard(p) {
+	if noticeUndelivered(p) {
 		block.Cause, block.Hint, block.HookHint = p.Cause.Message, p.Cause.Hint, p.Obstacle.Hint
 	}
 	return block.Notice()

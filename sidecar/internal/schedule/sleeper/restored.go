@@ -34,6 +34,6 @@ func (s *Sleeper) RestoreFailed(err error) {
 
 // Flush delivers the queued events, and says why if it cannot. Run must not be running.
 func (s *Sleeper) Flush(ctx context.Context) (failure string) {
-	s.messenger.flush(ctx)
+	s.eventSender.flush(ctx)
 	return s.Status().Outbox.LastError
 }

@@ -15,12 +15,12 @@ func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, e
 	if err := s.disk.Barrier(ctx); err != nil {
 		return api.Decided{}, err
 	}
-	s.witness.overlook(ctx)
+	s.monitor.markWritesSeen(ctx)
 	if s.policy().Release.Fallback {
-		s.witness.checkRelease(ctx) // any other release is proved again from the start
+		s.monitor.checkRelease(ctx) // any other release is proved again from the start
 	}
 	_ = s.update(func(c *change) {
-		c.apply(sleep.Asked{Retry: r.Retry, AcceptPartial: r.AcceptPartial, Refused: s.messenger.refusal() != ""})
+		c.apply(sleep.Asked{Retry: r.Retry, AcceptPartial: r.AcceptPartial, Refused: s.eventSender.refusal() != ""})
 	})
 	for {
 		if !s.await(ctx, func() bool { return s.owesNotice() || decisionOf(s.record.Policy) != "" }) {
@@ -31,7 +31,7 @@ func (s *Sleeper) Sleep(ctx context.Context, r api.SleepRequest) (api.Decided, e
 				c.apply(sleep.Delivered{})
 			}
 		})
-		s.messenger.awaitHook(ctx)
+		s.eventSender.awaitHook(ctx)
 		if decided := s.decided(); decided.Decision != "" {
 			return decided, nil
 		}
@@ -65,18 +65,18 @@ func (s *Sleeper) decided() api.Decided {
 	switch p.Phase {
 	case sleep.Released:
 		decided.Snapshot, decided.Notice, decided.Release = p.Release.Snapshot, s.record.Plan.Notice, s.record.Release
-		decided.Warnings = slices.Clone(s.porter.warnings)
+		decided.Warnings = slices.Clone(s.cacheUploader.warnings)
 	case sleep.Blocked:
 		decided.Notice = s.blockNotice(p)
 	default:
 		decided.Awake = s.awake(p)
 		return decided
 	}
-	outbox := s.messenger.outboxStatus()
+	outbox := s.eventSender.outboxStatus()
 	if outbox.Pending > 0 {
 		decided.Warnings = append(decided.Warnings, "the manager has not been told yet, and tuck will keep trying: "+outbox.LastError)
 	}
-	if why := s.messenger.refusal(); why != "" {
+	if why := s.eventSender.refusal(); why != "" {
 		decided.Warnings = append(decided.Warnings, "the manager refused the release, and `tuck sleep --retry` sends a new one: "+why)
 	}
 	return decided

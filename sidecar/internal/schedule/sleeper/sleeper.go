@@ -1,5 +1,11 @@
-// Package sleeper carries out the sleep policy: it watches for activity, makes the final save, proves a way back,
-// records the release and tells the manager. Each of those is a part of its own, and they meet in the ledger.
+// Package sleeper carries out what package sleep decides. It has one type for each job, and they share the [state]:
+//
+//	monitor        tells the policy of changes on the disk
+//	finalSaver     makes the final save and verifies it, or finds a snapshot to fall back to
+//	cacheUploader  stores the session's caches while the VM is idle
+//	releaseWriter  records a release in the store, and erases one that was withdrawn
+//	eventSender    delivers the events to the manager
+//	Gate           says when a checkpoint may run, and passes its result to the policy
 //
 // A decision and the events that announce it are stored in one transaction, before anything acts on them. When
 // that fails, only a step away from sleep is kept. No lock is held across a call to the store, Git or the hook, and
@@ -34,15 +40,15 @@ type Options struct {
 
 // Sleeper serves one session. It is safe for concurrent use.
 type Sleeper struct {
-	*ledger
-	disk      watched
-	witness   *witness
-	prover    *prover
-	notary    *notary
-	messenger *messenger
-	porter    *porter
-	gate      *Gate
-	ping      chan struct{}
+	*state
+	disk          watched
+	monitor       *monitor
+	finalSaver    *finalSaver
+	releaseWriter *releaseWriter
+	eventSender   *eventSender
+	cacheUploader *cacheUploader
+	gate          *Gate
+	ping          chan struct{}
 }
 
 // workspace is all that the parts need of a session.
@@ -58,22 +64,22 @@ func New(sess *session.Session, o Options) (*Sleeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := loadLedger(sess.State(), o, boot, uptime)
+	l, err := loadState(sess.State(), o, boot, uptime)
 	if err != nil {
 		return nil, err
 	}
 	return assemble(l, sess, sess.Disk, sess.Publisher), nil
 }
 
-func assemble(l *ledger, sess workspace, disk watched, p publisher) *Sleeper {
+func assemble(l *state, sess workspace, disk watched, p publisher) *Sleeper {
 	l.publisher = p
-	s := &Sleeper{ledger: l, disk: disk, ping: make(chan struct{})}
-	s.witness = &witness{ledger: l, disk: disk, looking: semaphore.NewWeighted(1)}
-	s.porter = &porter{ledger: l, disk: disk, caches: sess, uploading: semaphore.NewWeighted(1)}
-	s.prover = &prover{ledger: l, witness: s.witness, porter: s.porter, snapshots: sess, stopCheckpoint: func() {}}
-	s.notary = &notary{ledger: l, witness: s.witness, releases: sess, recording: semaphore.NewWeighted(1)}
-	s.messenger = &messenger{ledger: l, witness: s.witness, notary: s.notary}
-	s.gate = &Gate{ledger: l, witness: s.witness, prover: s.prover, notary: s.notary, messenger: s.messenger}
+	s := &Sleeper{state: l, disk: disk, ping: make(chan struct{})}
+	s.monitor = &monitor{state: l, disk: disk, looking: semaphore.NewWeighted(1)}
+	s.cacheUploader = &cacheUploader{state: l, disk: disk, caches: sess, uploading: semaphore.NewWeighted(1)}
+	s.finalSaver = &finalSaver{state: l, monitor: s.monitor, cacheUploader: s.cacheUploader, snapshots: sess, stopCheckpoint: func() {}}
+	s.releaseWriter = &releaseWriter{state: l, monitor: s.monitor, releases: sess, recording: semaphore.NewWeighted(1)}
+	s.eventSender = &eventSender{state: l, monitor: s.monitor, releaseWriter: s.releaseWriter}
+	s.gate = &Gate{state: l, monitor: s.monitor, finalSaver: s.finalSaver, releaseWriter: s.releaseWriter, eventSender: s.eventSender}
 	p.SetTranscript(l.record.Transcript)
 	return s
 }
@@ -86,7 +92,7 @@ func (s *Sleeper) Gate() *Gate { return s.gate }
 func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
 	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
 	var loops sync.WaitGroup
-	for _, loop := range append(beside, s.decide, s.witness.watch, s.messenger.deliver, s.notary.unrecord, s.porter.whileIdle, s.retryStore) {
+	for _, loop := range append(beside, s.decide, s.monitor.watch, s.eventSender.deliver, s.releaseWriter.eraseWithdrawn, s.cacheUploader.whileIdle, s.retryStore) {
 		loops.Go(func() { loop(ctx) })
 	}
 	loops.Wait()

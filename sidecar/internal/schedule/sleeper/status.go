@@ -16,7 +16,7 @@ func (s *Sleeper) Status() api.SleepStatus {
 	status := api.SleepStatus{
 		State: api.SleepState(p.Phase), Attempts: p.Attempts, MaxAttempts: s.rules.Attempts,
 		Awake: s.awake(p), Holds: s.holds(p), Cause: errorOf(blockCause(p)), Release: s.record.Release,
-		Agents: s.busyAgents(p), Transcript: s.record.Transcript, Outbox: s.messenger.outboxStatus(),
+		Agents: s.busyAgents(p), Transcript: s.record.Transcript, Outbox: s.eventSender.outboxStatus(),
 	}
 	if s.clock.now() < p.BusyUntil {
 		status.Activity = api.ActivityBusy
@@ -26,7 +26,7 @@ func (s *Sleeper) Status() api.SleepStatus {
 	if at, _ := p.Due(s.rules); p.Phase == sleep.Active || p.Phase == sleep.Saving && !p.Trying {
 		status.NextTry = s.clock.wall(at)
 	}
-	if _, err := s.prover.snapshots.LastSave(); err != nil {
+	if _, err := s.finalSaver.snapshots.LastSave(); err != nil {
 		status.CheckpointError = errorOf(causeOf(err))
 	}
 	return status

@@ -107,7 +107,7 @@ func (w *world) start() {
 	if w.noHook {
 		o.Hook = nil
 	}
-	l, err := loadLedger(p, o, fmt.Sprint("boot ", w.boot), time.Since(w.bootedAt))
+	l, err := loadState(p, o, fmt.Sprint("boot ", w.boot), time.Since(w.bootedAt))
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}

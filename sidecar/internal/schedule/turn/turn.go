@@ -29,8 +29,8 @@ type saver interface {
 	SaveTurn(ctx context.Context, labels []publish.Label, captured func())
 }
 
-// Keeper serves one session. It is safe for concurrent use.
-type Keeper struct {
+// Recorder serves one session. It is safe for concurrent use.
+type Recorder struct {
 	policy policy
 	saver  saver
 	saving bool
@@ -45,16 +45,16 @@ type Keeper struct {
 	quiet chan struct{}
 }
 
-// New returns a keeper, which must be stopped. Unless saving is set it makes no snapshots.
-func New(p policy, s saver, saving bool, log *slog.Logger) *Keeper {
-	k := &Keeper{policy: p, saver: s, saving: saving, log: log, quiet: make(chan struct{})}
+// New returns a recorder, which must be stopped. Unless saving is set it makes no snapshots.
+func New(p policy, s saver, saving bool, log *slog.Logger) *Recorder {
+	k := &Recorder{policy: p, saver: s, saving: saving, log: log, quiet: make(chan struct{})}
 	k.lifetime, k.stop = context.WithCancel(context.Background())
 	close(k.quiet)
 	return k
 }
 
 // Stop cuts the saves in flight short, and waits for them. Later reports make no snapshots.
-func (k *Keeper) Stop() {
+func (k *Recorder) Stop() {
 	k.mu.Lock()
 	k.stop()
 	k.mu.Unlock()
@@ -62,7 +62,7 @@ func (k *Keeper) Stop() {
 }
 
 // Report takes the runtime's word on an agent, and returns once the agent may change the workspace.
-func (k *Keeper) Report(ctx context.Context, r api.ActivityReport) error {
+func (k *Recorder) Report(ctx context.Context, r api.ActivityReport) error {
 	quiet, err := k.report(r)
 	if err != nil {
 		return err
@@ -76,7 +76,7 @@ func (k *Keeper) Report(ctx context.Context, r api.ActivityReport) error {
 	return nil
 }
 
-func (k *Keeper) report(r api.ActivityReport) (quiet <-chan struct{}, err error) {
+func (k *Recorder) report(r api.ActivityReport) (quiet <-chan struct{}, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	open, lapsed := k.policy.InTurn(r.Agent)
@@ -106,14 +106,14 @@ func labelsOf(r api.ActivityReport, open, lapsed bool) (labels []publish.Label) 
 }
 
 // enqueue takes the next place in line. The caller holds the lock, waits for earlier, and must then call done.
-func (k *Keeper) enqueue() (earlier <-chan struct{}, done func()) {
+func (k *Recorder) enqueue() (earlier <-chan struct{}, done func()) {
 	earlier, own := k.quiet, make(chan struct{})
 	k.quiet = own
 	return earlier, func() { close(own) }
 }
 
 // Between does work after the captures that are due, while no turn starts or ends.
-func (k *Keeper) Between(work func() error) error {
+func (k *Recorder) Between(work func() error) error {
 	k.mu.Lock()
 	earlier, done := k.enqueue()
 	k.mu.Unlock()

@@ -1,7 +1,6 @@
-// Package engine opens a session and joins the parts that work on it. The service runs one for as long as it lives,
-// and a verb that finds no sidecar opens one for its own work.
-//
-// Each part knows only those that were made before it.
+// Package engine adds to a session what runs on it: checkpoints, turns, the sleep policy and the agent's prompts. Its methods
+// are the verbs that change something. The service keeps one engine for as long as it lives, and a command that finds no
+// sidecar opens an engine for its own work.
 package engine
 
 import (
@@ -37,7 +36,7 @@ type Engine struct {
 	Session     *session.Session
 	Sleeper     *sleeper.Sleeper
 	Checkpoints *checkpoint.Checkpoints
-	Turns       *turn.Keeper
+	Turns       *turn.Recorder
 	Prompts     *briefing.Box
 	cfg         *config.Config
 	// filling lets one fill run at a time.

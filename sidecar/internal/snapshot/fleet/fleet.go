@@ -27,12 +27,12 @@ const atOnce = 16
 
 // List describes every session, in the order of their names.
 func List(ctx context.Context, s store.Store) ([]api.Session, error) {
-	return each(ctx, s, "reading sessions", func(context.Context, *snapshot.Holding) (bool, error) { return true, nil })
+	return each(ctx, s, "reading sessions", func(context.Context, *snapshot.Objects) (bool, error) { return true, nil })
 }
 
 // Expire removes the sessions that were last written before a time, and finishes interrupted removals.
 func Expire(ctx context.Context, s store.Store, before time.Time, dryRun bool) (api.Removed, error) {
-	sessions, err := each(ctx, s, "expiring sessions", func(ctx context.Context, h *snapshot.Holding) (bool, error) {
+	sessions, err := each(ctx, s, "expiring sessions", func(ctx context.Context, h *snapshot.Objects) (bool, error) {
 		due := h.LastWrite.Before(before) || h.State == api.SessionRemoving
 		if !due || dryRun {
 			return due, nil
@@ -44,7 +44,7 @@ func Expire(ctx context.Context, s store.Store, before time.Time, dryRun bool) (
 
 // Remove removes one session. It lists nothing outside it, so that session's own keys will do.
 func Remove(ctx context.Context, s store.Store, location, name string, dryRun bool) (api.Removed, error) {
-	session, err := visit(ctx, s, name, func(ctx context.Context, h *snapshot.Holding) (bool, error) {
+	session, err := visit(ctx, s, name, func(ctx context.Context, h *snapshot.Objects) (bool, error) {
 		if dryRun {
 			return true, nil
 		}
@@ -72,7 +72,7 @@ func tally(sessions []api.Session, dryRun bool) api.Removed {
 }
 
 // A job acts on a session, and says whether it belongs in the result.
-type job func(context.Context, *snapshot.Holding) (bool, error)
+type job func(context.Context, *snapshot.Objects) (bool, error)
 
 // each does a job on every session. A fault of one session is noted in its Error, and a fault of the store ends all.
 func each(ctx context.Context, s store.Store, step string, do job) ([]api.Session, error) {

@@ -36,14 +36,14 @@ type Options struct {
 	Timeout time.Duration
 }
 
-// A source is one way to get keys.
-type source func(context.Context) (Keys, error)
+// A provider is one way to get keys.
+type provider func(context.Context) (Keys, error)
 
 // Fetcher returns a function that gets the keys as they are now. It stays with the first source that worked, so an
 // agent that later writes ~/.aws for its own ends does not take the place of a container's endpoint.
 func Fetcher(o Options) func() (Keys, error) {
 	var mu sync.Mutex
-	var settled source
+	var settled provider
 	return func() (keys Keys, err error) {
 		mu.Lock()
 		defer mu.Unlock()
@@ -65,7 +65,7 @@ func Fetcher(o Options) func() (Keys, error) {
 
 // choose follows the order of the AWS tools, except that keys in a file that was named for tuck come before a web
 // identity, which a platform may hand to every program.
-func (o Options) choose() (source, error) {
+func (o Options) choose() (provider, error) {
 	if variable("AWS_ACCESS_KEY_ID") != "" || variable("AWS_SECRET_ACCESS_KEY") != "" {
 		return fromEnvironment, nil
 	}

@@ -26,7 +26,7 @@ import (
 //
 // It makes the request itself. Of minio-go's two providers, one prefers the role in a pod's variables to the one that it is
 // given, and the other cannot name the session.
-func (o Options) webIdentity(tokenFile, role, sessionName string) source {
+func (o Options) webIdentity(tokenFile, role, sessionName string) provider {
 	trade := func(c *credentials.CredContext) (Keys, error) {
 		token, err := os.ReadFile(tokenFile)
 		if err != nil {

@@ -36,7 +36,7 @@ type Piece struct {
 	// Size and Version are the stored object's.
 	Size    int64  `json:"size"`
 	Version string `json:"version"`
-	// Mentions means that a file or a link in the piece holds one of [Source.Sought].
+	// Mentions means that a file or a link in the piece holds one of [Dir.Sought].
 	Mentions bool `json:"mentions,omitempty"`
 }
 
@@ -48,8 +48,8 @@ func (a Archive) StoredBytes() (size int64) {
 	return size
 }
 
-// Depot is a place in a store where archives keep their pieces.
-type Depot struct {
+// PieceStore is a place in a store where archives keep their pieces.
+type PieceStore struct {
 	Store store.Store
 	Keys  snapshot.Keys
 	// Prefix ends in a slash.
@@ -57,7 +57,7 @@ type Depot struct {
 }
 
 // KeyOf returns a piece's key in the store.
-func (d Depot) KeyOf(p Piece) string { return d.Prefix + "pieces/" + path.Base(p.Name) }
+func (d PieceStore) KeyOf(p Piece) string { return d.Prefix + "pieces/" + path.Base(p.Name) }
 
 func digest(parts ...[]byte) string {
 	sum := sha256.New()

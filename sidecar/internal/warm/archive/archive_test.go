@@ -27,11 +27,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newDepot(t *testing.T) (depot Depot, dir string) {
+func newPieceStore(t *testing.T) (pieceStore PieceStore, dir string) {
 	dir = t.TempDir()
 	opened, err := store.Open(store.Options{Location: dir})
 	must(t, err)
-	return Depot{Store: opened, Prefix: "depot/"}, dir
+	return PieceStore{Store: opened, Prefix: "depot/"}, dir
 }
 
 func write(t *testing.T, dir, rel string, data []byte, mode fs.FileMode) {
@@ -49,21 +49,21 @@ func noise(seed byte, size int) []byte {
 }
 
 // pack starts from a fresh listing, as each of a session's uploads does.
-func pack(t *testing.T, depot Depot, source Source, memory Memory, stored ...Archive) (a Archive, sent int64) {
+func pack(t *testing.T, pieceStore PieceStore, source Dir, memory Memory, stored ...Archive) (a Archive, sent int64) {
 	t.Helper()
-	listed, err := depot.Store.List(t.Context(), depot.Prefix)
+	listed, err := pieceStore.Store.List(t.Context(), pieceStore.Prefix)
 	must(t, err)
 	survey, err := source.Survey(t.Context())
 	must(t, err)
-	packer := NewPacker(depot, listed, stored)
+	packer := NewPacker(pieceStore, listed, stored)
 	a, err = packer.Pack(t.Context(), source, survey, memory)
 	must(t, err)
 	return a, packer.Sent
 }
 
-func unpack(t *testing.T, depot Depot, a Archive) (string, error) {
+func unpack(t *testing.T, pieceStore PieceStore, a Archive) (string, error) {
 	dir := filepath.Join(t.TempDir(), "out")
-	return dir, NewUnpacker().Unpack(t.Context(), depot, a, dir, func(int64) {})
+	return dir, NewUnpacker().Unpack(t.Context(), pieceStore, a, dir, func(int64) {})
 }
 
 func describe(t *testing.T, dir string) map[string]string {
@@ -84,10 +84,10 @@ func describe(t *testing.T, dir string) map[string]string {
 }
 
 func TestADirectoryComesBackExactly(t *testing.T) {
-	depot, stored := newDepot(t)
+	pieceStore, stored := newPieceStore(t)
 	identity, err := age.GenerateX25519Identity()
 	must(t, err)
-	depot.Keys = snapshot.Keys{identity}
+	pieceStore.Keys = snapshot.Keys{identity}
 	dir := t.TempDir()
 	write(t, dir, "bin/tool", []byte("a text that must not be seen in the store"), 0o777|fs.ModeSetgid)
 	write(t, dir, "empty", nil, 0o400)
@@ -103,14 +103,14 @@ func TestADirectoryComesBackExactly(t *testing.T) {
 	must(t, os.Chtimes(filepath.Join(dir, "empty"), time.Time{}, time.Unix(-5, 123)))
 	must(t, os.Chmod(filepath.Join(dir, "locked/deep"), 0o555))
 
-	a, _ := pack(t, depot, Source{Dir: dir}, Memory{})
-	out, err := unpack(t, depot, a)
+	a, _ := pack(t, pieceStore, Dir{Path: dir}, Memory{})
+	out, err := unpack(t, pieceStore, a)
 	must(t, err)
 	if diff := cmp.Diff(describe(t, dir), describe(t, out)); diff != "" {
 		t.Error(diff)
 	}
 	for _, piece := range a.Pieces {
-		if data, _ := os.ReadFile(filepath.Join(stored, depot.KeyOf(piece))); !bytes.HasPrefix(data, []byte("age-encryption.org/")) {
+		if data, _ := os.ReadFile(filepath.Join(stored, pieceStore.KeyOf(piece))); !bytes.HasPrefix(data, []byte("age-encryption.org/")) {
 			t.Errorf("the piece %s is not encrypted", piece.Name)
 		}
 	}
@@ -120,27 +120,27 @@ func TestADirectoryComesBackExactly(t *testing.T) {
 }
 
 func TestOnlyChangedPiecesAreSent(t *testing.T) {
-	depot, stored := newDepot(t)
+	pieceStore, stored := newPieceStore(t)
 	dir := t.TempDir()
 	for n := range 160 {
 		write(t, dir, fmt.Sprintf("package%03d/index.js", n), noise(byte(n), 256<<10), 0o644)
 	}
-	source, memory := Source{Dir: dir}, Memory{}
-	first, all := pack(t, depot, source, memory)
-	if _, sent := pack(t, depot, source, memory, first); sent != 0 {
+	source, memory := Dir{Path: dir}, Memory{}
+	first, all := pack(t, pieceStore, source, memory)
+	if _, sent := pack(t, pieceStore, source, memory, first); sent != 0 {
 		t.Errorf("with no change, %d bytes were sent", sent)
 	}
-	if _, sent := pack(t, depot, source, Memory{}); sent != 0 {
+	if _, sent := pack(t, pieceStore, source, Memory{}); sent != 0 {
 		t.Errorf("after an upload that wrote no index, %d bytes were sent again", sent)
 	}
-	woken, err := unpack(t, depot, first)
+	woken, err := unpack(t, pieceStore, first)
 	must(t, err)
-	if _, sent := pack(t, depot, Source{Dir: woken}, Memory{}, first); sent != 0 {
+	if _, sent := pack(t, pieceStore, Dir{Path: woken}, Memory{}, first); sent != 0 {
 		t.Errorf("after a wake, %d bytes were sent", sent)
 	}
 
 	write(t, dir, "package080a/index.js", noise(200, 100<<10), 0o644)
-	second, sent := pack(t, depot, source, memory, first)
+	second, sent := pack(t, pieceStore, source, memory, first)
 	if sent == 0 || sent > all/3 {
 		t.Errorf("for one more package, %d of %d bytes were sent", sent, all)
 	}
@@ -152,12 +152,12 @@ func TestOnlyChangedPiecesAreSent(t *testing.T) {
 	write(t, dir, "package010/index.js", noise(201, 256<<10), 0o644)
 	must(t, os.Chtimes(edited, time.Time{}, before.ModTime()))
 	last := second.Pieces[len(second.Pieces)-1]
-	must(t, os.WriteFile(filepath.Join(stored, depot.KeyOf(last)), make([]byte, last.Size), 0o600))
-	if _, err := unpack(t, depot, second); err == nil || !strings.Contains(err.Error(), "damaged") {
+	must(t, os.WriteFile(filepath.Join(stored, pieceStore.KeyOf(last)), make([]byte, last.Size), 0o600))
+	if _, err := unpack(t, pieceStore, second); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("a damaged piece gave %v", err)
 	}
-	third, _ := pack(t, depot, source, memory, second)
-	out, err := unpack(t, depot, third)
+	third, _ := pack(t, pieceStore, source, memory, second)
+	out, err := unpack(t, pieceStore, third)
 	must(t, err)
 	if diff := cmp.Diff(describe(t, dir), describe(t, out)); diff != "" {
 		t.Error(diff)
@@ -165,25 +165,25 @@ func TestOnlyChangedPiecesAreSent(t *testing.T) {
 }
 
 func TestADirectoryThatChangesIsRefused(t *testing.T) {
-	depot, _ := newDepot(t)
-	source := Source{Dir: t.TempDir()}
-	write(t, source.Dir, "a/file", []byte("one"), 0o644)
+	pieceStore, _ := newPieceStore(t)
+	source := Dir{Path: t.TempDir()}
+	write(t, source.Path, "a/file", []byte("one"), 0o644)
 	survey, err := source.Survey(t.Context())
 	must(t, err)
-	write(t, source.Dir, "a/more", []byte("two"), 0o644)
-	if _, err := NewPacker(depot, nil, nil).Pack(t.Context(), source, survey, Memory{}); err != errChanged { //nolint:errorlint // it is not wrapped
+	write(t, source.Path, "a/more", []byte("two"), 0o644)
+	if _, err := NewPacker(pieceStore, nil, nil).Pack(t.Context(), source, survey, Memory{}); err != errChanged { //nolint:errorlint // it is not wrapped
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestSecretsStayBehind(t *testing.T) {
-	depot, _ := newDepot(t)
-	source := Source{Dir: t.TempDir(), Skip: func(rel string) bool { return rel == "lib/.netrc" }}
-	write(t, source.Dir, "lib/.netrc", []byte("password"), 0o600)
-	write(t, source.Dir, "src/lib/.git/config", []byte("[remote \"origin\"]\n\turl = https://me:hunter2@git.example/lib\n"), 0o644)
-	write(t, source.Dir, "src/lib/setup.py", []byte("after"), 0o644)
-	a, _ := pack(t, depot, source, Memory{})
-	out, err := unpack(t, depot, a)
+	pieceStore, _ := newPieceStore(t)
+	source := Dir{Path: t.TempDir(), Skip: func(rel string) bool { return rel == "lib/.netrc" }}
+	write(t, source.Path, "lib/.netrc", []byte("password"), 0o600)
+	write(t, source.Path, "src/lib/.git/config", []byte("[remote \"origin\"]\n\turl = https://me:hunter2@git.example/lib\n"), 0o644)
+	write(t, source.Path, "src/lib/setup.py", []byte("after"), 0o644)
+	a, _ := pack(t, pieceStore, source, Memory{})
+	out, err := unpack(t, pieceStore, a)
 	must(t, err)
 	config, _ := os.ReadFile(filepath.Join(out, "src/lib/.git/config"))
 	after, _ := os.ReadFile(filepath.Join(out, "src/lib/setup.py"))
@@ -215,16 +215,16 @@ func TestACraftedArchiveWritesNothingOutside(t *testing.T) {
 		"an unknown kind":            {{kind: 'c', path: "device"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			depot, _ := newDepot(t)
+			pieceStore, _ := newPieceStore(t)
 			var plain []byte
 			for _, r := range records {
 				plain = append(r.appendHeader(plain, len(r.data)), r.data...)
 			}
 			compressed := zstd.EncodeTo(nil, plain)
 			piece := Piece{Name: digest(compressed)}
-			_, err := depot.Store.Put(t.Context(), depot.KeyOf(piece), bytes.NewReader(compressed), int64(len(compressed)))
+			_, err := pieceStore.Store.Put(t.Context(), pieceStore.KeyOf(piece), bytes.NewReader(compressed), int64(len(compressed)))
 			must(t, err)
-			if _, err := unpack(t, depot, Archive{Pieces: []Piece{piece}, Bytes: 1 << 20}); err == nil {
+			if _, err := unpack(t, pieceStore, Archive{Pieces: []Piece{piece}, Bytes: 1 << 20}); err == nil {
 				t.Error("it was accepted")
 			}
 			if diff := cmp.Diff(before, describe(t, outside)); diff != "" {

@@ -30,9 +30,9 @@ var errChanged = errors.New("it changed while it was read")
 // Memory has the pieces that were made of one directory, by their entries' statuses, so that those need not be read again.
 type Memory map[string]Piece
 
-// Packer packs directories into one depot, one after the other.
+// Packer packs directories into one piece store, one after the other.
 type Packer struct {
-	depot Depot
+	pieceStore PieceStore
 	// Sent counts the bytes that were uploaded.
 	Sent int64
 
@@ -42,18 +42,18 @@ type Packer struct {
 	known  map[string]Piece
 }
 
-// NewPacker returns a packer that sends no piece which a listing of the depot shows, unless one of the archives that
+// NewPacker returns a packer that sends no piece which a listing of the piece store shows, unless one of the archives that
 // are there remembers another version of it.
-func NewPacker(depot Depot, listed []store.Object, archives []Archive) *Packer {
-	p := &Packer{depot: depot, stored: map[string]store.Object{}, known: map[string]Piece{}}
+func NewPacker(pieceStore PieceStore, listed []store.Object, archives []Archive) *Packer {
+	p := &Packer{pieceStore: pieceStore, stored: map[string]store.Object{}, known: map[string]Piece{}}
 	for _, object := range listed {
 		p.stored[object.Key] = object
 	}
 	for _, a := range archives {
 		for _, piece := range a.Pieces {
 			if !p.holds(piece) {
-				delete(p.stored, depot.KeyOf(piece))
-			} else if a.Key == depot.Keys.Name() {
+				delete(p.stored, pieceStore.KeyOf(piece))
+			} else if a.Key == pieceStore.Keys.Name() {
 				p.known[piece.Records] = piece
 			}
 		}
@@ -62,13 +62,13 @@ func NewPacker(depot Depot, listed []store.Object, archives []Archive) *Packer {
 }
 
 func (p *Packer) holds(piece Piece) bool {
-	object, found := p.stored[p.depot.KeyOf(piece)]
+	object, found := p.stored[p.pieceStore.KeyOf(piece)]
 	return found && object.Version == piece.Version
 }
 
-// Intact reports whether all of an archive is in the depot as it was written, under the depot's key.
+// Intact reports whether all of an archive is in the piece store as it was written, under the piece store's key.
 func (p *Packer) Intact(a Archive) bool {
-	return a.Key == p.depot.Keys.Name() && !slices.ContainsFunc(a.Pieces, func(piece Piece) bool { return !p.holds(piece) })
+	return a.Key == p.pieceStore.Keys.Name() && !slices.ContainsFunc(a.Pieces, func(piece Piece) bool { return !p.holds(piece) })
 }
 
 // run is the entries of one piece.
@@ -82,7 +82,7 @@ type run struct {
 
 // Pack stores a directory, which must still be as surveyed when that is done. It brings memory up to date,
 // with what it has stored even if it fails.
-func (p *Packer) Pack(ctx context.Context, source Source, survey Survey, memory Memory) (Archive, error) {
+func (p *Packer) Pack(ctx context.Context, source Dir, survey Survey, memory Memory) (Archive, error) {
 	// The kernel's clock moves in ticks, and a second write within one would not show.
 	const tick = 20 * time.Millisecond
 	time.Sleep(min(tick, time.Until(survey.Changed.Add(tick))))
@@ -110,7 +110,7 @@ func (p *Packer) Pack(ctx context.Context, source Source, survey Survey, memory 
 	if err == nil {
 		clear(memory)
 	}
-	a := Archive{Key: p.depot.Keys.Name()}
+	a := Archive{Key: p.pieceStore.Keys.Name()}
 	for _, r := range runs {
 		if r.status != "" {
 			memory[r.status] = r.piece
@@ -121,7 +121,7 @@ func (p *Packer) Pack(ctx context.Context, source Source, survey Survey, memory 
 }
 
 // cut walks the directory, and divides it into runs.
-func (s Source) cut(ctx context.Context, emit func(*run)) error {
+func (s Dir) cut(ctx context.Context, emit func(*run)) error {
 	r := &run{}
 	end := func() {
 		if len(r.entries) > 0 {
@@ -157,8 +157,8 @@ func (e *entry) endsRun(weight int64) bool {
 	return int64(binary.LittleEndian.Uint32(sum[:])%meanWeight) < weight
 }
 
-// store makes sure that the depot has a run's piece.
-func (p *Packer) store(ctx context.Context, source Source, r *run, memory Memory, encoder *zstd.Encoder, buffers buffers) error {
+// store makes sure that the piece store has a run's piece.
+func (p *Packer) store(ctx context.Context, source Dir, r *run, memory Memory, encoder *zstd.Encoder, buffers buffers) error {
 	sum := sha256.New()
 	for i := range r.entries {
 		r.entries[i].addTo(sum)
@@ -188,8 +188,8 @@ func (p *Packer) store(ctx context.Context, source Source, r *run, memory Memory
 	return nil
 }
 
-// compress returns no bytes for a piece that the depot has.
-func (p *Packer) compress(source Source, records []byte, encoder *zstd.Encoder) (Piece, []byte) {
+// compress returns no bytes for a piece that the piece store has.
+func (p *Packer) compress(source Dir, records []byte, encoder *zstd.Encoder) (Piece, []byte) {
 	sum := digest(records)
 	piece, found := p.known[sum]
 	piece.Mentions = slices.ContainsFunc(source.Sought, func(text string) bool { return bytes.Contains(records, []byte(text)) })
@@ -197,22 +197,22 @@ func (p *Packer) compress(source Source, records []byte, encoder *zstd.Encoder) 
 		return piece, nil
 	}
 	compressed := encoder.EncodeAll(records, make([]byte, 0, len(records)/4))
-	piece.Name, piece.Records = digest([]byte(p.depot.Keys.Name()), compressed), sum
+	piece.Name, piece.Records = digest([]byte(p.pieceStore.Keys.Name()), compressed), sum
 	return piece, compressed
 }
 
-// upload skips a piece that an interrupted packer has left in the depot.
+// upload skips a piece that an interrupted packer has left in the piece store.
 func (p *Packer) upload(ctx context.Context, piece *Piece, compressed []byte) error {
-	sealed, err := p.depot.Keys.Seal(compressed)
+	sealed, err := p.pieceStore.Keys.Seal(compressed)
 	if err != nil {
 		return err
 	}
-	key, size := p.depot.KeyOf(*piece), int64(len(sealed))
+	key, size := p.pieceStore.KeyOf(*piece), int64(len(sealed))
 	p.mu.Lock()
 	object := p.stored[key]
 	p.mu.Unlock()
 	if object.Size != size {
-		if object.Version, err = p.depot.Store.Put(ctx, key, bytes.NewReader(sealed), size); err != nil {
+		if object.Version, err = p.pieceStore.Store.Put(ctx, key, bytes.NewReader(sealed), size); err != nil {
 			return err
 		}
 		p.mu.Lock()
@@ -224,7 +224,7 @@ func (p *Packer) upload(ctx context.Context, piece *Piece, compressed []byte) er
 }
 
 // read appends the entries' records.
-func (s Source) read(entries []entry, to []byte) ([]byte, error) {
+func (s Dir) read(entries []entry, to []byte) ([]byte, error) {
 	for _, e := range entries {
 		if e.kind != file && e.kind != extent {
 			to = append(e.appendHeader(to, len(e.data)), e.data...)
@@ -249,8 +249,8 @@ func isGitConfig(rel string) bool {
 	return (name == "config" || name == "config.worktree") && strings.Contains(rel, ".git/")
 }
 
-func (s Source) readFile(e entry, content []byte) error {
-	fd, err := unix.Open(filepath.Join(s.Dir, e.path), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+func (s Dir) readFile(e entry, content []byte) error {
+	fd, err := unix.Open(filepath.Join(s.Path, e.path), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return s.failed("open", e.path, err)
 	}

@@ -29,7 +29,7 @@ func NewUnpacker() *Unpacker {
 
 // Unpack makes the directory dir, which must not exist. It tells advance of the stored bytes that it has dealt with.
 // After a failure, what it has made is for the caller to remove.
-func (u *Unpacker) Unpack(ctx context.Context, depot Depot, a Archive, dir string, advance func(int64)) error {
+func (u *Unpacker) Unpack(ctx context.Context, pieceStore PieceStore, a Archive, dir string, advance func(int64)) error {
 	t, err := newTree(dir, a.Bytes)
 	if err != nil {
 		return err
@@ -43,7 +43,7 @@ func (u *Unpacker) Unpack(ctx context.Context, depot Depot, a Archive, dir strin
 		group.Go(func() error {
 			defer advance(piece.Size)
 			return u.stored.with(ctx, func(buffer []byte) error {
-				compressed, err := depot.download(ctx, a.Key, piece, buffer)
+				compressed, err := pieceStore.download(ctx, a.Key, piece, buffer)
 				if err != nil {
 					return err
 				}
@@ -64,7 +64,7 @@ func (u *Unpacker) Unpack(ctx context.Context, depot Depot, a Archive, dir strin
 }
 
 // download returns a piece's compressed records.
-func (d Depot) download(ctx context.Context, keyName string, piece Piece, buffer []byte) ([]byte, error) {
+func (d PieceStore) download(ctx context.Context, keyName string, piece Piece, buffer []byte) ([]byte, error) {
 	what := fmt.Sprintf("the piece %.12q", piece.Name)
 	body, _, err := d.Store.Get(ctx, d.KeyOf(piece))
 	if err != nil {

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Source is a directory to pack.
-type Source struct {
-	Dir string
+// Dir is a directory to pack.
+type Dir struct {
+	Path string
 	// Skip, if not nil, selects the paths to leave out.
 	Skip func(rel string) bool
 	// Sought are texts to look for. See [Piece.Mentions].
@@ -42,15 +42,15 @@ func (e *entry) addTo(sum hash.Hash) {
 
 // walker visits a directory's entries in the order of their names, each directory before its own.
 type walker struct {
-	Source
+	Dir
 	visit func(*entry) error
 	// firstPaths has the files with several names.
 	firstPaths map[[2]uint64]string
 }
 
-func (s Source) walk(ctx context.Context, visit func(*entry) error) error {
-	w := walker{Source: s, visit: visit, firstPaths: map[[2]uint64]string{}}
-	return w.entry(ctx, unix.AT_FDCWD, s.Dir, ".")
+func (s Dir) walk(ctx context.Context, visit func(*entry) error) error {
+	w := walker{Dir: s, visit: visit, firstPaths: map[[2]uint64]string{}}
+	return w.entry(ctx, unix.AT_FDCWD, s.Path, ".")
 }
 
 func (w *walker) entry(ctx context.Context, parent int, name, rel string) error {
@@ -75,7 +75,7 @@ func (w *walker) entry(ctx context.Context, parent int, name, rel string) error 
 			w.firstPaths[id] = rel
 		}
 	case unix.S_IFLNK:
-		target, err := os.Readlink(filepath.Join(w.Dir, rel))
+		target, err := os.Readlink(filepath.Join(w.Path, rel))
 		if err != nil {
 			return err
 		}
@@ -93,7 +93,7 @@ func (w *walker) directory(ctx context.Context, parent int, name, rel string) er
 	if err != nil {
 		return w.failed("open", rel, err)
 	}
-	dir := os.NewFile(uintptr(fd), filepath.Join(w.Dir, rel))
+	dir := os.NewFile(uintptr(fd), filepath.Join(w.Path, rel))
 	defer dir.Close()
 	names, err := dir.Readdirnames(-1)
 	if err != nil {
@@ -110,8 +110,8 @@ func (w *walker) directory(ctx context.Context, parent int, name, rel string) er
 	return context.Cause(ctx)
 }
 
-func (s Source) failed(op, rel string, err error) error {
-	return &os.PathError{Op: op, Path: filepath.Join(s.Dir, rel), Err: err}
+func (s Dir) failed(op, rel string, err error) error {
+	return &os.PathError{Op: op, Path: filepath.Join(s.Path, rel), Err: err}
 }
 
 // Survey is what a directory's statuses say, with no file read.
@@ -127,7 +127,7 @@ type Survey struct {
 }
 
 // Survey walks the directory.
-func (s Source) Survey(ctx context.Context) (Survey, error) {
+func (s Dir) Survey(ctx context.Context) (Survey, error) {
 	var survey Survey
 	var changed, modified int64
 	sum := sha256.New()

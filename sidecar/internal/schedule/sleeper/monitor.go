@@ -20,20 +20,20 @@ type watched interface {
 	Contents(ctx context.Context) (string, error)
 }
 
-// witness tells the policy what happens on the disk, and ends the evidence that no longer holds.
+// monitor tells the policy what happens on the disk, and ends the evidence that no longer holds.
 //
 // A write only makes it look. What counts is whether content differs from the last look, so a fetch that brings nothing,
 // or a file that is written again as it was, is no activity.
-type witness struct {
-	*ledger
+type monitor struct {
+	*state
 	disk    watched
 	looking *semaphore.Weighted
-	// last is under the ledger's lock.
-	last sight
+	// last is under the state's lock.
+	last observation
 }
 
-// sight is what a look found. A fingerprint is empty if it was not taken, or could not be.
-type sight struct {
+// observation is what a look found. A fingerprint is empty if it was not taken, or could not be.
+type observation struct {
 	// write is the last write that it covers.
 	write time.Time
 	// work covers tracked files and Git state, and contents all the workspace's saved files.
@@ -53,7 +53,7 @@ const (
 )
 
 // watch tells the policy and the other loops of changes on the disk.
-func (w *witness) watch(ctx context.Context) {
+func (w *monitor) watch(ctx context.Context) {
 	var looked time.Time
 	var rest time.Duration
 	for ctx.Err() == nil {
@@ -83,12 +83,12 @@ func (w *witness) watch(ctx context.Context) {
 }
 
 // behind reports whether a look is needed.
-func (w *witness) behind() bool {
+func (w *monitor) behind() bool {
 	return w.check(func() bool { return !w.last.taken || !w.disk.Changes().LastWrite.Equal(w.last.write) })
 }
 
 // look passes on what has changed since the last one. A disk that cannot be read counts as written to.
-func (w *witness) look(ctx context.Context) {
+func (w *monitor) look(ctx context.Context) {
 	if w.looking.Acquire(ctx, 1) != nil {
 		return
 	}
@@ -96,9 +96,9 @@ func (w *witness) look(ctx context.Context) {
 	if !w.behind() {
 		return
 	}
-	var now sight
+	var now observation
 	w.patiently(ctx, func() (same bool) {
-		now = sight{write: w.disk.Changes().LastWrite, taken: true}
+		now = observation{write: w.disk.Changes().LastWrite, taken: true}
 		now.work, _ = w.disk.Work(ctx) // a save reports the cause
 		if !w.policy().Reported {
 			now.contents, _ = w.disk.Contents(ctx)
@@ -129,15 +129,15 @@ func (w *witness) look(ctx context.Context) {
 }
 
 // patiently compares again if a difference may be only a file that is halfway through being written.
-func (w *witness) patiently(ctx context.Context, compare func() (same bool)) {
+func (w *monitor) patiently(ctx context.Context, compare func() (same bool)) {
 	if !compare() && time.Since(w.disk.Changes().LastWrite) < rewriteTime {
 		pause(ctx, rewriteTime)
 		compare()
 	}
 }
 
-// overlook makes sure that no later look takes the writes so far for new ones, even if the disk does not answer now.
-func (w *witness) overlook(ctx context.Context) {
+// markWritesSeen makes sure that no later look takes the writes so far for new ones, even if the disk does not answer now.
+func (w *monitor) markWritesSeen(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	active := w.policy().Phase == sleep.Active
@@ -145,19 +145,19 @@ func (w *witness) overlook(ctx context.Context) {
 		w.look(ctx)
 	}
 	if active && w.behind() || ctx.Err() != nil {
-		w.set(func() { w.last = sight{write: w.disk.Changes().LastWrite} })
+		w.set(func() { w.last = observation{write: w.disk.Changes().LastWrite} })
 	}
 }
 
 // checkRelease withdraws the release that stands, if any, unless the work is still what it was.
-func (w *witness) checkRelease(ctx context.Context) {
+func (w *monitor) checkRelease(ctx context.Context) {
 	if p := w.policy(); p.Phase == sleep.Released {
 		w.stillHolds(ctx, p.Step, p.Release)
 	}
 }
 
 // stillHolds reports whether evidence is still good, and tells the policy if it is not.
-func (w *witness) stillHolds(ctx context.Context, step int, e sleep.Evidence) bool {
+func (w *monitor) stillHolds(ctx context.Context, step int, e sleep.Evidence) bool {
 	var work string
 	w.patiently(ctx, func() bool {
 		work = w.work(ctx)
@@ -176,7 +176,7 @@ func (w *witness) stillHolds(ctx context.Context, step int, e sleep.Evidence) bo
 const workChanged = "tracked files or Git state changed"
 
 // work returns the fingerprint of the disk, which is empty if it cannot be read. A fallback must be possible then too.
-func (w *witness) work(ctx context.Context) string {
+func (w *monitor) work(ctx context.Context) string {
 	work, err := w.disk.Work(ctx)
 	if err != nil {
 		if ctx.Err() == nil {

@@ -18,10 +18,10 @@ import (
 
 const unmountedReason = "the overlay is no longer mounted"
 
-// A lookout finds ways to the backing directory that do not lead through the overlay: a working directory, descriptor,
+// A bypassFinder finds ways to the backing directory that do not lead through the overlay: a working directory, descriptor,
 // mapping or bind mount from before it was mounted. These are inherited but never made anew, so once there is none
 // the search is over.
-type lookout struct {
+type bypassFinder struct {
 	dir              string
 	overlay, backing uint64 // devices
 	namespace        string
@@ -39,8 +39,8 @@ type lookout struct {
 	culprit int
 }
 
-func newLookout(dir string, backing int, overlay uint64, mayTrace bool) *lookout {
-	l := &lookout{dir: dir, overlay: overlay, namespace: namespaceOf(os.Getpid()), mayTrace: mayTrace}
+func newLookout(dir string, backing int, overlay uint64, mayTrace bool) *bypassFinder {
+	l := &bypassFinder{dir: dir, overlay: overlay, namespace: namespaceOf(os.Getpid()), mayTrace: mayTrace}
 	l.table, _ = unix.Open("/proc/self/mountinfo", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	stat, _ := peek(fdPath(backing))
 	l.backing = deviceOf(stat)
@@ -54,7 +54,7 @@ func newLookout(dir string, backing int, overlay uint64, mayTrace bool) *lookout
 
 // check calls changed when there is a new reason to be blind, or none any longer. Processes in the subscribers'
 // namespaces do not count: they only read.
-func (l *lookout) check(subscribers []string, changed func(blind string, hidden []string)) {
+func (l *bypassFinder) check(subscribers []string, changed func(blind string, hidden []string)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var blind string
@@ -73,7 +73,7 @@ func (l *lookout) check(subscribers []string, changed func(blind string, hidden 
 }
 
 // hiddenMounts looks for mounts on top of the overlay, which subscribers cannot see from beneath it.
-func (l *lookout) hiddenMounts(overlay uint64) (paths []string) {
+func (l *bypassFinder) hiddenMounts(overlay uint64) (paths []string) {
 	if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.table), Events: unix.POLLPRI}}, 0); ready == 0 && l.looked && l.blind == "" {
 		return nil
 	}
@@ -85,7 +85,7 @@ func (l *lookout) hiddenMounts(overlay uint64) (paths []string) {
 }
 
 // search says how some process can write past the overlay, if one can.
-func (l *lookout) search(subscribers []string) string {
+func (l *bypassFinder) search(subscribers []string) string {
 	tables := map[string]bool{}
 	for pid, err := range processes(l.culprit) {
 		if err != nil {
@@ -109,7 +109,7 @@ func (l *lookout) search(subscribers []string) string {
 }
 
 // examine says how a process can write past the overlay, if it can.
-func (l *lookout) examine(pid int, namespace string) string {
+func (l *bypassFinder) examine(pid int, namespace string) string {
 	// In another namespace the same path may name a directory that has nothing to do with this one.
 	beneath := func(path, link string) *unix.Statx_t {
 		if !within(path, l.dir) {
@@ -149,7 +149,7 @@ func (l *lookout) examine(pid int, namespace string) string {
 }
 
 // examineMounts looks in a process's namespace for a writable bind mount of the backing directory or a part of it.
-func (l *lookout) examineMounts(pid int) (how string, read bool) {
+func (l *bypassFinder) examineMounts(pid int) (how string, read bool) {
 	table, err := os.Open(procPath(pid, "mountinfo"))
 	if err != nil {
 		return "", false

@@ -9,16 +9,16 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// stock is the objects of one repository that a restore would have without the new payload.
-type stock struct {
+// storedObjects is the objects of one repository that a restore would have without the new payload.
+type storedObjects struct {
 	git  *gitstate.Repository
 	size int
-	// chain and spares are what those payloads hold.
-	chain, spares []journal.Sent
+	// chain and unnamed are what those payloads hold.
+	chain, unnamed []journal.Sent
 }
 
-func newStock(s *share, req Request, chain []snapshot.Payload) *stock {
-	k := &stock{git: s.git, size: s.scratch.Format.Size()}
+func newStoredObjects(s *repoCapture, req Request, chain []snapshot.Payload) *storedObjects {
+	k := &storedObjects{git: s.git, size: s.scratch.Format.Size()}
 	inChain := make(map[string]bool, len(chain))
 	for _, payload := range chain {
 		inChain[payload.ID] = true
@@ -28,16 +28,16 @@ func newStock(s *share, req Request, chain []snapshot.Payload) *stock {
 			k.chain = append(k.chain, sent)
 		}
 	}
-	for _, spare := range req.Spares {
-		if spare.Sent.Repository == s.key && !inChain[spare.Payload.ID] {
-			k.spares = append(k.spares, spare.Sent)
+	for _, piece := range req.Unnamed {
+		if piece.Sent.Repository == s.key && !inChain[piece.Payload.ID] {
+			k.unnamed = append(k.unnamed, piece.Sent)
 		}
 	}
 	return k
 }
 
 // holder returns the payload that holds an object, or "".
-func (k *stock) holder(payloads []journal.Sent, id gitops.ID) string {
+func (k *storedObjects) holder(payloads []journal.Sent, id gitops.ID) string {
 	for _, sent := range slices.Backward(payloads) {
 		if len(id) == k.size && gitops.IDSet(sent.Objects).Has(id) {
 			return sent.Payload
@@ -46,16 +46,20 @@ func (k *stock) holder(payloads []journal.Sent, id gitops.ID) string {
 	return ""
 }
 
-func (k *stock) inChain(id gitops.ID) bool { return k.holder(k.chain, id) != "" }
+func (k *storedObjects) inChain(id gitops.ID) bool { return k.holder(k.chain, id) != "" }
 
 // sent reports whether the store has the object, and all that it leads to.
-func (k *stock) sent(id gitops.ID) bool { return k.inChain(id) || k.holder(k.spares, id) != "" }
+func (k *storedObjects) sent(id gitops.ID) bool {
+	return k.inChain(id) || k.holder(k.unnamed, id) != ""
+}
 
 // has also counts what comes with HEAD.
-func (k *stock) has(id gitops.ID) bool { return len(id) == k.size && k.git.Holds(id) || k.sent(id) }
+func (k *storedObjects) has(id gitops.ID) bool {
+	return len(id) == k.size && k.git.Holds(id) || k.sent(id)
+}
 
 // sentTips returns the objects whose history the chain completes.
-func (k *stock) sentTips() (tips []gitops.ID) {
+func (k *storedObjects) sentTips() (tips []gitops.ID) {
 	for _, sent := range k.chain {
 		for id := range slices.Chunk([]byte(sent.Tips), k.size) {
 			tips = append(tips, gitops.ID(id))

@@ -23,18 +23,18 @@ type snapshots interface {
 	Lost(ctx context.Context, id string) (paths []api.Path, total int, err error)
 }
 
-// prover finds the evidence for a release: a final save that verifies, or else a snapshot to fall back to.
-type prover struct {
-	*ledger
-	witness   *witness
-	porter    *porter
-	snapshots snapshots
-	// stopCheckpoint ends the checkpoint in flight. It is under the ledger's lock.
+// finalSaver finds the evidence for a release: a final save that verifies, or else a snapshot to fall back to.
+type finalSaver struct {
+	*state
+	monitor       *monitor
+	cacheUploader *cacheUploader
+	snapshots     snapshots
+	// stopCheckpoint ends the checkpoint in flight. It is under the state's lock.
 	stopCheckpoint context.CancelFunc
 }
 
 // try makes the final save.
-func (v *prover) try(ctx context.Context, p sleep.State) error {
+func (v *finalSaver) try(ctx context.Context, p sleep.State) error {
 	began := time.Now()
 	saved, err := v.saveFinal(ctx)
 	if err != nil {
@@ -46,21 +46,21 @@ func (v *prover) try(ctx context.Context, p sleep.State) error {
 	if _, err := v.verify(ctx, saved.ID); err != nil {
 		return err
 	}
-	v.porter.beforeRelease(ctx, saved.ID, began, p.WindowEnd)
+	v.cacheUploader.beforeRelease(ctx, saved.ID, began, p.WindowEnd)
 	v.proveComplete(p, saved)
 	return nil
 }
 
-func (v *prover) verify(ctx context.Context, id string) (api.Verified, error) {
+func (v *finalSaver) verify(ctx context.Context, id string) (api.Verified, error) {
 	defer v.opts.OnChecked()
 	return v.snapshots.Verify(ctx, id)
 }
 
 // saveFinal audits the disk and saves it.
-func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
+func (v *finalSaver) saveFinal(ctx context.Context) (session.Saved, error) {
 	saved, err := v.snapshots.Save(ctx, session.SaveOptions{Kind: session.Final})
-	if err == nil && !v.witness.behind() { // a repository that the save found in a cache is no sign of activity
-		v.set(func() { v.witness.last.work = saved.Work })
+	if err == nil && !v.monitor.behind() { // a repository that the save found in a cache is no sign of activity
+		v.set(func() { v.monitor.last.work = saved.Work })
 	}
 	if err == nil && saved.Side {
 		err = api.Errorf(api.CodeFenced, "this machine does not own the session, so its work went to the side snapshot %s", saved.ID).
@@ -69,7 +69,7 @@ func (v *prover) saveFinal(ctx context.Context) (session.Saved, error) {
 	return saved, err
 }
 
-func (v *prover) proveComplete(p sleep.State, saved session.Saved) {
+func (v *finalSaver) proveComplete(p sleep.State, saved session.Saved) {
 	evidence, plan := sleep.Evidence{Snapshot: saved.ID, Work: saved.Work}, plan{}
 	if leftOut := briefing.Files(saved.Skipped.Only(isWork)); leftOut.Total > 0 {
 		plan.Notice = brief.LeftOut(leftOut)
@@ -78,7 +78,7 @@ func (v *prover) proveComplete(p sleep.State, saved session.Saved) {
 	v.prove(p, evidence, plan)
 }
 
-func (v *prover) prove(p sleep.State, evidence sleep.Evidence, plan plan) {
+func (v *finalSaver) prove(p sleep.State, evidence sleep.Evidence, plan plan) {
 	_ = v.update(func(c *change) {
 		if c.Policy.Step == p.Step {
 			c.Plan = plan
@@ -90,7 +90,7 @@ func (v *prover) prove(p sleep.State, evidence sleep.Evidence, plan plan) {
 func topic(notice string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(notice))) }
 
 // fallBack looks for the best snapshot to sleep on after the final save has failed.
-func (v *prover) fallBack(ctx context.Context, p sleep.State) error {
+func (v *finalSaver) fallBack(ctx context.Context, p sleep.State) error {
 	v.set(func() { v.stopCheckpoint() }) // a stalled one would use up the time to verify
 	if p.AcceptPartial {
 		if err := v.acceptPartial(ctx, p); err == nil || !v.rules.Fallback {
@@ -108,12 +108,12 @@ func (v *prover) fallBack(ctx context.Context, p sleep.State) error {
 	if leavesOut && !p.AcceptPartial && v.opts.Config.Sleep.Fallback == "unless-files-left-out" {
 		return api.Errorf(api.CodePartial, "files would be left out, and sleep.fallback is set to unless-files-left-out")
 	}
-	v.proveFallback(ctx, p, point.Shown, v.witness.work(ctx))
+	v.proveFallback(ctx, p, point.Shown, v.monitor.work(ctx))
 	return nil
 }
 
 // acceptPartial sleeps on whatever a save can hold now.
-func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
+func (v *finalSaver) acceptPartial(ctx context.Context, p sleep.State) error {
 	saving, cancel := context.WithTimeout(ctx, v.rules.Verify/2)
 	defer cancel()
 	began := time.Now()
@@ -125,7 +125,7 @@ func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 	if err != nil {
 		return err
 	}
-	v.porter.beforeRelease(ctx, saved.ID, began, p.PhaseEnd)
+	v.cacheUploader.beforeRelease(ctx, saved.ID, began, p.PhaseEnd)
 	if requireAll(saved.Skipped) == nil {
 		v.proveComplete(p, saved)
 	} else {
@@ -135,7 +135,7 @@ func (v *prover) acceptPartial(ctx context.Context, p sleep.State) error {
 }
 
 // newestThatVerifies may return a partial snapshot. With needPoint, a recovery point must verify too.
-func (v *prover) newestThatVerifies(ctx context.Context, needPoint bool) (api.Verified, error) {
+func (v *finalSaver) newestThatVerifies(ctx context.Context, needPoint bool) (api.Verified, error) {
 	snapshots, err := v.snapshots.Snapshots(ctx)
 	if err != nil {
 		return api.Verified{}, err
@@ -166,7 +166,7 @@ func (v *prover) newestThatVerifies(ctx context.Context, needPoint bool) (api.Ve
 }
 
 // proveFallback takes a fingerprint from before it lists what is lost, so that a change in between voids the list.
-func (v *prover) proveFallback(ctx context.Context, p sleep.State, point api.Shown, work string) {
+func (v *finalSaver) proveFallback(ctx context.Context, p sleep.State, point api.Shown, work string) {
 	lost, total, err := v.snapshots.Lost(ctx, point.ID)
 	v.opts.OnChecked()
 	if ctx.Err() != nil {

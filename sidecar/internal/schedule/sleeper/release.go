@@ -15,24 +15,24 @@ import (
 // recordTimeout bounds a write of the release to the store, which may be the very thing that is failing.
 const recordTimeout = 10 * time.Second
 
-// releases is what the notary needs of the store.
+// releases is what is needed of the store.
 type releases interface {
 	SetRelease(ctx context.Context, r *publish.Release) error
 }
 
-// notary keeps the store's word on a release in step with the policy's.
-type notary struct {
-	*ledger
-	witness  *witness
+// releaseWriter keeps the store's word on a release in step with the policy's.
+type releaseWriter struct {
+	*state
+	monitor  *monitor
 	releases releases
 	// recording orders the writes to the store.
 	recording *semaphore.Weighted
-	// unrecordErr is under the ledger's lock.
-	unrecordErr error
+	// eraseErr is under the state's lock.
+	eraseErr error
 }
 
 // release notes the planned release in the store, and lets it go out if nothing has changed meanwhile.
-func (n *notary) release(ctx context.Context, r record) error {
+func (n *releaseWriter) release(ctx context.Context, r record) error {
 	p, recorded := r.Policy, false
 	if r.Release == nil { // else the session has passed the release on to the new snapshot
 		err := n.recordRelease(ctx, &publish.Release{Snapshot: p.Plan.Snapshot, Fallback: p.Plan.Fallback, Unsaved: r.Plan.Unsaved})
@@ -45,7 +45,7 @@ func (n *notary) release(ctx context.Context, r record) error {
 		}
 		fault.Point("sleep.recorded")
 	}
-	if !n.witness.stillHolds(ctx, p.Step, p.Plan) {
+	if !n.monitor.stillHolds(ctx, p.Step, p.Plan) {
 		return nil
 	}
 	// A `tuck save` just before the release was recorded has not inherited it, so a restore would pass it over.
@@ -58,7 +58,7 @@ func (n *notary) release(ctx context.Context, r record) error {
 	})
 }
 
-func (n *notary) recordRelease(ctx context.Context, release *publish.Release) error {
+func (n *releaseWriter) recordRelease(ctx context.Context, release *publish.Release) error {
 	return n.whileRecording(ctx, func(ctx context.Context) error {
 		if err := n.update(func(c *change) { c.InStore = true }); err != nil {
 			return err
@@ -67,7 +67,7 @@ func (n *notary) recordRelease(ctx context.Context, release *publish.Release) er
 	})
 }
 
-func (n *notary) whileRecording(ctx context.Context, write func(context.Context) error) error {
+func (n *releaseWriter) whileRecording(ctx context.Context, write func(context.Context) error) error {
 	if err := n.recording.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -78,15 +78,15 @@ func (n *notary) whileRecording(ctx context.Context, write func(context.Context)
 }
 
 // staleInStore reports whether the store may hold a release that no longer stands. A restore would trust it.
-func (n *notary) staleInStore() bool {
+func (n *releaseWriter) staleInStore() bool {
 	return n.record.InStore && n.record.Release == nil && n.record.Policy.Phase != sleep.Releasing
 }
 
-// unrecord takes withdrawn releases out of the store.
-func (n *notary) unrecord(ctx context.Context) {
+// eraseWithdrawn takes withdrawn releases out of the store.
+func (n *releaseWriter) eraseWithdrawn(ctx context.Context) {
 	delays := newBackoff(time.Second, 5*time.Minute)
 	for n.await(ctx, n.staleInStore) {
-		if err := n.unrecordOnce(ctx); err != nil {
+		if err := n.eraseOnce(ctx); err != nil {
 			pause(ctx, delays.NextBackOff())
 		} else {
 			delays.Reset()
@@ -94,7 +94,7 @@ func (n *notary) unrecord(ctx context.Context) {
 	}
 }
 
-func (n *notary) unrecordOnce(ctx context.Context) error {
+func (n *releaseWriter) eraseOnce(ctx context.Context) error {
 	return n.whileRecording(ctx, func(ctx context.Context) error {
 		if !n.check(n.staleInStore) {
 			return nil
@@ -105,16 +105,16 @@ func (n *notary) unrecordOnce(ctx context.Context) error {
 			_ = n.update(func(c *change) { c.InStore = false })
 		}
 		n.set(func() {
-			if err != nil && n.unrecordErr == nil {
+			if err != nil && n.eraseErr == nil {
 				n.opts.Log.Warn("the store still holds a release that was withdrawn", "error", err)
 			}
-			n.unrecordErr = err
+			n.eraseErr = err
 		})
 		return err
 	})
 }
 
-// awaitUnrecorded gives a healthy store the moment that it needs to forget a withdrawn release.
-func (n *notary) awaitUnrecorded(ctx context.Context, limit time.Duration) {
-	n.awaitFor(ctx, limit, func() bool { return !n.staleInStore() || n.unrecordErr != nil })
+// awaitErased gives a healthy store the moment that it needs to forget a withdrawn release.
+func (n *releaseWriter) awaitErased(ctx context.Context, limit time.Duration) {
+	n.awaitFor(ctx, limit, func() bool { return !n.staleInStore() || n.eraseErr != nil })
 }

@@ -10,17 +10,17 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/hook"
 )
 
-// messenger takes the outbox's events to the manager, in order and at least once.
-type messenger struct {
-	*ledger
-	witness *witness
-	notary  *notary
-	// hookErr is why the last delivery failed. It is under the ledger's lock.
+// eventSender takes the outbox's events to the manager, in order and at least once.
+type eventSender struct {
+	*state
+	monitor       *monitor
+	releaseWriter *releaseWriter
+	// hookErr is why the last delivery failed. It is under the state's lock.
 	hookErr error
 }
 
 // deliver empties the outbox into the hook.
-func (m *messenger) deliver(ctx context.Context) {
+func (m *eventSender) deliver(ctx context.Context) {
 	if m.opts.Hook == nil {
 		return
 	}
@@ -40,13 +40,13 @@ func (m *messenger) deliver(ctx context.Context) {
 	}
 }
 
-func (m *messenger) pending() bool {
+func (m *eventSender) pending() bool {
 	_, ok := m.outbox.Next()
 	return ok
 }
 
 // flush delivers until the outbox is empty or a delivery fails. Run must not be running.
-func (m *messenger) flush(ctx context.Context) {
+func (m *eventSender) flush(ctx context.Context) {
 	for m.opts.Hook != nil && m.check(m.pending) {
 		if m.deliverNext(ctx) != nil {
 			return
@@ -55,16 +55,16 @@ func (m *messenger) flush(ctx context.Context) {
 }
 
 // deliverNext sends the oldest event. An error means that it must be sent again.
-func (m *messenger) deliverNext(ctx context.Context) error {
+func (m *eventSender) deliverNext(ctx context.Context) error {
 	m.mu.Lock()
 	next, _ := m.outbox.Next()
 	m.mu.Unlock()
 	kind := hook.TypeOf(next)
 	switch kind {
 	case api.EventRelease:
-		m.witness.checkRelease(ctx) // it may have waited for long, or through a restart
+		m.monitor.checkRelease(ctx) // it may have waited for long, or through a restart
 	case api.EventReleaseWithdrawn:
-		m.notary.awaitUnrecorded(ctx, 500*time.Millisecond)
+		m.releaseWriter.awaitErased(ctx, 500*time.Millisecond)
 	default:
 	}
 	if ctx.Err() != nil {
@@ -91,7 +91,7 @@ func (m *messenger) deliverNext(ctx context.Context) error {
 	return nil
 }
 
-func (m *messenger) noteUndelivered(ctx context.Context, kind api.EventType, err error) {
+func (m *eventSender) noteUndelivered(ctx context.Context, kind api.EventType, err error) {
 	m.set(func() {
 		if m.hookErr == nil && ctx.Err() == nil {
 			m.opts.Log.Warn("the hook failed, and will be tried again", "event", kind, "error", err)
@@ -101,7 +101,7 @@ func (m *messenger) noteUndelivered(ctx context.Context, kind api.EventType, err
 }
 
 // settleDelivery takes an event out of the queue, and tells the policy if it was waiting for that.
-func (m *messenger) settleDelivery(id string, kind api.EventType, rejection error) {
+func (m *eventSender) settleDelivery(id string, kind api.EventType, rejection error) {
 	if rejection != nil {
 		m.opts.Log.Error("the hook refused an event", "event", kind, "id", id, "error", rejection)
 	}
@@ -120,7 +120,7 @@ func (m *messenger) settleDelivery(id string, kind api.EventType, rejection erro
 	})
 }
 
-func (m *messenger) outboxStatus() api.OutboxStatus {
+func (m *eventSender) outboxStatus() api.OutboxStatus {
 	status := m.outbox.Status()
 	if m.hookErr != nil && status.Pending > 0 {
 		status.LastError = hook.Clip(m.hookErr.Error())
@@ -129,7 +129,7 @@ func (m *messenger) outboxStatus() api.OutboxStatus {
 }
 
 // awaitHook waits until the manager has heard the decision, or has failed to.
-func (m *messenger) awaitHook(ctx context.Context) {
+func (m *eventSender) awaitHook(ctx context.Context) {
 	if m.opts.Hook == nil || m.policy().Phase == sleep.Active {
 		return
 	}
@@ -137,7 +137,7 @@ func (m *messenger) awaitHook(ctx context.Context) {
 }
 
 // refusal says why the manager rejected the release that stands, if it did.
-func (m *messenger) refusal() string {
+func (m *eventSender) refusal() string {
 	for _, rejected := range m.outbox.Status().Rejected {
 		if release := m.record.Release; release != nil && rejected.ID == release.ID {
 			return rejected.Reason

@@ -1,4 +1,4 @@
-package carry
+package pieces
 
 import (
 	"context"
@@ -30,19 +30,19 @@ const (
 	largestBases = 256 << 20
 )
 
-// Job is a load that is being uploaded.
+// Job is a batch that is being uploaded.
 type Job struct {
-	carrier *Carrier
-	line    *snapshot.Line
-	load    Load
+	uploader *Uploader
+	line     *snapshot.Line
+	batch    Batch
 	// giveWay ends it after the piece that is on its way, and abort at once.
 	giveWay, abort context.CancelFunc
 
 	pieceSize, read, uploaded atomic.Int64
 	ended                     chan struct{}
 	// err may be read once it has ended.
-	err   error
-	heard atomic.Bool
+	err      error
+	reported atomic.Bool
 }
 
 // Ended returns a channel that is closed when the job has ended.
@@ -57,14 +57,14 @@ func (j *Job) running() bool {
 	}
 }
 
-// includes reports whether the job has the first thing in another load.
-func (j *Job) includes(other Load) bool {
-	first := other.Lots[0]
-	return slices.ContainsFunc(j.load.Lots, func(lot Lot) bool {
+// includes reports whether the job has the first thing in another batch.
+func (j *Job) includes(other Batch) bool {
+	first := other.Repositories[0]
+	return slices.ContainsFunc(j.batch.Repositories, func(repo Repository) bool {
 		if len(first.Blobs) > 0 {
-			return slices.Contains(lot.Blobs, first.Blobs[0])
+			return slices.Contains(repo.Blobs, first.Blobs[0])
 		}
-		return slices.ContainsFunc(lot.Files, func(c Cargo) bool { return c.Path == first.Files[0].Path })
+		return slices.ContainsFunc(repo.Files, func(c File) bool { return c.Path == first.Files[0].Path })
 	})
 }
 
@@ -72,11 +72,11 @@ func (j *Job) includes(other Load) bool {
 // if the job gave way to another.
 func (j *Job) Wait(ctx context.Context) (uploaded int64, err error) {
 	var total, reported int64
-	for _, lot := range j.load.Lots {
-		for _, blob := range lot.Blobs {
+	for _, repo := range j.batch.Repositories {
+		for _, blob := range repo.Blobs {
 			total += blob.Bytes
 		}
-		for _, file := range lot.Files {
+		for _, file := range repo.Files {
 			total += file.Status.Size
 		}
 	}
@@ -89,7 +89,7 @@ func (j *Job) Wait(ctx context.Context) (uploaded int64, err error) {
 			running, err = false, context.Cause(ctx)
 		case <-j.ended:
 			running, err = false, j.err
-			j.heard.Store(true)
+			j.reported.Store(true)
 		case <-tick.C:
 		}
 		read := min(j.read.Load(), total)
@@ -101,13 +101,13 @@ func (j *Job) Wait(ctx context.Context) (uploaded int64, err error) {
 
 // run packs one piece while the last one goes up. Reading ends when the job is to give way.
 func (j *Job) run(ctx, reading context.Context) error {
-	j.pieceSize.Store(max(smallestPiece, j.load.Total/mostPieces))
-	pieces := make(chan *piece)
+	j.pieceSize.Store(max(smallestPiece, j.batch.Total/mostPieces))
+	pieces := make(chan *packedPiece)
 	group, packing := errgroup.WithContext(reading)
 	group.Go(func() error {
 		defer close(pieces)
-		for _, lot := range j.load.Lots {
-			p := packer{job: j, Lot: lot, pieces: pieces, packed: map[gitops.ID]bool{}}
+		for _, repo := range j.batch.Repositories {
+			p := packer{job: j, Repository: repo, pieces: pieces, packed: map[gitops.ID]bool{}}
 			if err := p.packAll(packing); err != nil {
 				return err
 			}
@@ -117,11 +117,11 @@ func (j *Job) run(ctx, reading context.Context) error {
 	group.Go(func() error {
 		for p := range pieces {
 			started := time.Now()
-			err := j.carrier.upload(ctx, j.line, p)
+			err := j.uploader.upload(ctx, j.line, p)
 			if p.close(err == nil); err != nil {
 				return err
 			}
-			j.uploaded.Add(p.spare.Payload.Size)
+			j.uploaded.Add(p.unnamed.Payload.Size)
 			if size := j.pieceSize.Load(); time.Since(started) < quickUpload && size < largestPiece {
 				j.pieceSize.Store(min(2*size, largestPiece))
 			}
@@ -141,7 +141,7 @@ func (p *packer) packAll(ctx context.Context) error {
 			return err
 		}
 	}
-	reader := content.Reader{TempDir: p.job.carrier.options.TempDir, MaxFile: p.job.carrier.options.MaxFile}
+	reader := content.Reader{TempDir: p.job.uploader.options.TempDir, MaxFile: p.job.uploader.options.MaxFile}
 	for _, file := range p.Files {
 		if err := p.addFile(ctx, &reader, file); err != nil {
 			return err
@@ -151,7 +151,7 @@ func (p *packer) packAll(ctx context.Context) error {
 }
 
 func (p *packer) has(id gitops.ID) bool {
-	return p.packed[id] || p.Has(id) || p.job.carrier.has(p.Repository, id)
+	return p.packed[id] || p.Has(id) || p.job.uploader.has(p.Key, id)
 }
 
 func (p *packer) addBlob(ctx context.Context, blob gitstate.Object) error {
@@ -163,12 +163,12 @@ func (p *packer) addBlob(ctx context.Context, blob gitstate.Object) error {
 	return p.grow(ctx, blob.Bytes)
 }
 
-func (p *packer) addFile(ctx context.Context, reader *content.Reader, file Cargo) error {
-	if last, found := p.job.carrier.Carried(file.Path); found && last.Status == file.Status && last.Touches == file.Touches && last.HeldBy(p.has) {
+func (p *packer) addFile(ctx context.Context, reader *content.Reader, file File) error {
+	if last, found := p.job.uploader.LastRead(file.Path); found && last.Status == file.Status && last.Touches == file.Touches && last.HeldBy(p.has) {
 		p.job.read.Add(file.Status.Size)
 		return nil
 	}
-	read, err := reader.Read(ctx, p.Scratch.Format, file.Source, func(id gitops.ID, data []byte, chunk bool) (int64, error) {
+	read, err := reader.Read(ctx, p.Scratch.Format, file.File, func(id gitops.ID, data []byte, chunk bool) (int64, error) {
 		p.job.read.Add(int64(len(data)))
 		return p.add(ctx, id, data, chunk)
 	})
@@ -176,6 +176,6 @@ func (p *packer) addFile(ctx context.Context, reader *content.Reader, file Cargo
 	if err != nil && !errors.Is(err, content.ErrGone) && !errors.Is(err, content.ErrBusy) && !errors.Is(err, content.ErrUnreadable) {
 		return err
 	}
-	p.job.carrier.note(Carried{file, read})
+	p.job.uploader.note(FileRead{file, read})
 	return nil
 }

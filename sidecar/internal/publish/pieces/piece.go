@@ -1,4 +1,4 @@
-package carry
+package pieces
 
 import (
 	"context"
@@ -10,28 +10,28 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// piece is a payload that is ready to go up.
-type piece struct {
-	spare Spare
-	spool *snapshot.Spool
-	pack  *gitops.Pack
+// packedPiece is a payload that is ready to go up.
+type packedPiece struct {
+	unnamed Unnamed
+	spool   *snapshot.Spool
+	pack    *gitops.Pack
 	// bases means that it holds whole files, whose next versions may become deltas on them.
 	bases bool
 }
 
-func (p *piece) close(stored bool) {
+func (p *packedPiece) close(stored bool) {
 	if stored && p.bases {
-		_ = p.pack.Install(p.spare.Payload.ID) // without it, their next versions are sent whole
+		_ = p.pack.Install(p.unnamed.Payload.ID) // without it, their next versions are sent whole
 	}
 	p.pack.Close()
 	_ = p.spool.Close() // it has no name, and was only read
 }
 
-// packer makes the pieces of one lot.
+// packer makes the pieces of one repository.
 type packer struct {
-	Lot
+	Repository
 	job    *Job
-	pieces chan<- *piece
+	pieces chan<- *packedPiece
 	// packed are the objects in the pieces so far.
 	packed map[gitops.ID]bool
 
@@ -92,8 +92,8 @@ func (p *packer) flush(ctx context.Context) error {
 	}
 }
 
-func (p *packer) write(ctx context.Context) (*piece, error) {
-	options, id := p.job.carrier.options, snapshot.NewID()
+func (p *packer) write(ctx context.Context) (*packedPiece, error) {
+	options, id := p.job.uploader.options, snapshot.NewID()
 	blobs := p.pack.IDs()
 	for _, blob := range p.borrowed {
 		blobs = append(blobs, blob.ID)
@@ -109,18 +109,18 @@ func (p *packer) write(ctx context.Context) (*piece, error) {
 	if err != nil {
 		return nil, err
 	}
-	made := &piece{spool: spool, pack: p.pack, bases: !p.chunks && len(p.borrowed) == 0 && p.job.load.Total <= largestBases}
-	made.spare.Sent = journal.Sent{Payload: id, Repository: p.Repository, Objects: string(gitops.NewIDSet(blobs))}
-	err = spool.Add(snapshot.Bundle{Repository: p.Repository, Commits: []gitops.ID{commit}}, func(w io.Writer) error {
+	made := &packedPiece{spool: spool, pack: p.pack, bases: !p.chunks && len(p.borrowed) == 0 && p.job.batch.Total <= largestBases}
+	made.unnamed.Sent = journal.Sent{Payload: id, Repository: p.Key, Objects: string(gitops.NewIDSet(blobs))}
+	err = spool.Add(snapshot.Bundle{Repository: p.Key, Commits: []gitops.ID{commit}}, func(w io.Writer) error {
 		return p.Scratch.WriteBundle(ctx, w, gitops.Bundle{Refs: []gitops.Ref{{Name: "refs/tuck/piece", ID: commit}}, Objects: p.borrowed, Verbatim: p.pack})
 	})
 	if err == nil {
-		made.spare.Payload, err = spool.Finish()
+		made.unnamed.Payload, err = spool.Finish()
 	}
 	if err != nil {
 		return nil, errors.Join(err, spool.Close())
 	}
-	made.spare.Payload.Piece = true
+	made.unnamed.Payload.Piece = true
 	return made, nil
 }
 

@@ -28,9 +28,9 @@ type publisher interface {
 	SetTranscript(location string)
 }
 
-// ledger is the policy's state and the outbox, which all the sleeper's parts share. They wait for it to change, and
+// state is the policy's state and the outbox, which all the sleeper's parts share. They wait for it to change, and
 // change it through update.
-type ledger struct {
+type state struct {
 	opts      Options
 	rules     sleep.Rules
 	db        database
@@ -48,16 +48,16 @@ type ledger struct {
 	storeErr error
 }
 
-func loadLedger(db database, o Options, boot string, uptime time.Duration) (*ledger, error) {
+func loadState(db database, o Options, boot string, uptime time.Duration) (*state, error) {
 	if o.OnChecked == nil {
 		o.OnChecked = func() {}
 	}
-	l := &ledger{
+	l := &state{
 		opts: o, rules: rulesOf(o.Config), db: db, record: record{Policy: sleep.State{Phase: sleep.Active}},
 		pulse: make(chan struct{}), subscribers: map[chan api.Event]struct{}{},
 	}
 	if _, err := db.Get(recordKey, &l.record); err != nil {
-		return nil, fmt.Errorf("load the sleep budget: %w", err)
+		return nil, fmt.Errorf("read the state of the sleep policy: %w", err)
 	}
 	session := o.Config.Store + "/" + o.Config.Session
 	if l.record.Session != "" && l.record.Session != session { // the state directory has been given to another
@@ -73,7 +73,7 @@ func loadLedger(db database, o Options, boot string, uptime time.Duration) (*led
 }
 
 // await waits until ready, which runs under the lock, returns true. It returns false if ctx ends first.
-func (l *ledger) await(ctx context.Context, ready func() bool) bool {
+func (l *state) await(ctx context.Context, ready func() bool) bool {
 	for ctx.Err() == nil {
 		l.mu.Lock()
 		done, pulse := ready(), l.pulse
@@ -90,51 +90,51 @@ func (l *ledger) await(ctx context.Context, ready func() bool) bool {
 }
 
 // check evaluates a condition under the lock.
-func (l *ledger) check(condition func() bool) bool {
+func (l *state) check(condition func() bool) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return condition()
 }
 
 // awaitFor is await with a limit.
-func (l *ledger) awaitFor(ctx context.Context, limit time.Duration, ready func() bool) {
+func (l *state) awaitFor(ctx context.Context, limit time.Duration, ready func() bool) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	l.await(ctx, ready)
 }
 
 // set changes fields that are not stored, and wakes the loops.
-func (l *ledger) set(change func()) {
+func (l *state) set(change func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change()
 	l.broadcast()
 }
 
-func (l *ledger) broadcast() {
+func (l *state) broadcast() {
 	close(l.pulse)
 	l.pulse = make(chan struct{})
 }
 
-func (l *ledger) policy() sleep.State {
+func (l *state) policy() sleep.State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.record.Policy
 }
 
-func (l *ledger) apply(f sleep.Fact) {
+func (l *state) apply(f sleep.Fact) {
 	_ = l.update(func(c *change) { c.apply(f) }) // update has dealt with a failure
 }
 
 // update makes a change, and stores it. An error means that it is not on the disk.
-func (l *ledger) update(edit func(*change)) error {
+func (l *state) update(edit func(*change)) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.updateLocked(edit)
 }
 
-func (l *ledger) updateLocked(edit func(*change)) error {
-	c := &change{record: l.record, outbox: l.outbox, ledger: l}
+func (l *state) updateLocked(edit func(*change)) error {
+	c := &change{record: l.record, outbox: l.outbox, state: l}
 	edit(c)
 	if l.storeErr == nil && reflect.DeepEqual(c.record, l.record) && reflect.DeepEqual(c.outbox, l.outbox) {
 		return nil
@@ -145,21 +145,21 @@ func (l *ledger) updateLocked(edit func(*change)) error {
 		for _, e := range c.events {
 			outbox = outbox.Remove(e.ID)
 		}
-		c = &change{record: l.record, outbox: outbox, ledger: l}
+		c = &change{record: l.record, outbox: outbox, state: l}
 		c.apply(sleep.Stuck{Cause: causeOf(err)})
 	}
 	l.adopt(c)
 	return err
 }
 
-func (l *ledger) store(c *change) error {
+func (l *state) store(c *change) error {
 	if len(c.events) > 0 {
 		fault.Point("outbox.before-queue")
 	}
 	c.Clock = l.clock.read()
 	err := l.db.PutWithOutbox(recordKey, c.record, c.outbox)
 	if err != nil {
-		err = api.Errorf(api.CodeStateUnwritable, "store the sleep budget: %w", err).
+		err = api.Errorf(api.CodeStateUnwritable, "write the state of the sleep policy: %w", err).
 			WithHint("make room on the disk that holds tuck's state directory")
 		if l.storeErr == nil {
 			l.opts.Log.Error("the state cannot be stored", "error", err)
@@ -172,7 +172,7 @@ func (l *ledger) store(c *change) error {
 	return err
 }
 
-func (l *ledger) adopt(c *change) {
+func (l *state) adopt(c *change) {
 	if p := c.Policy; p.Phase != l.record.Policy.Phase || p.Attempts != l.record.Policy.Attempts {
 		l.opts.Log.Info("sleep", "state", p.Phase, "attempts", p.Attempts, "cause", p.Cause.Message)
 	}
@@ -185,7 +185,7 @@ func (l *ledger) adopt(c *change) {
 }
 
 // retryStore stores what a full disk kept in memory.
-func (l *ledger) retryStore(ctx context.Context) {
+func (l *state) retryStore(ctx context.Context) {
 	for l.await(ctx, func() bool { return l.storeErr != nil }) {
 		pause(ctx, 5*time.Second)
 		_ = l.update(func(*change) {})
@@ -193,7 +193,7 @@ func (l *ledger) retryStore(ctx context.Context) {
 }
 
 // void ends the evidence of a step, unless the policy has moved on.
-func (l *ledger) void(step int, why string) {
+func (l *state) void(step int, why string) {
 	_ = l.update(func(c *change) {
 		if c.Policy.Step == step {
 			c.apply(sleep.Voided{Why: why})
@@ -201,7 +201,7 @@ func (l *ledger) void(step int, why string) {
 	})
 }
 
-func (l *ledger) publish(e api.Event) {
+func (l *state) publish(e api.Event) {
 	for events := range l.subscribers {
 		select {
 		case events <- e:
