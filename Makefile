@@ -1,6 +1,9 @@
 # make build     bin/tuck
 # make demo      play work, sleep, the loss of a VM and waking
-# make test      all tests; those that lack a prerequisite are skipped
+# make test      the unit and end-to-end tests; those that lack a prerequisite are skipped
+# make test-system  the tests that boot systemd, run containers and install packages; most need root
+# make test-race    the end-to-end tests of turns, large saves and warm wakes, with the race detector in tuck
+# make fuzz      each fuzz target for FUZZTIME
 # make test-agents  the four coding agents, installed from npm, against a mock model
 # make lint      go vet and golangci-lint
 # make compat    check that programs written for the releases' documented interfaces still work
@@ -27,7 +30,7 @@ export PATH := $(PATH):$(CURDIR)/.tools/bin
 SOURCES := go.mod go.sum $(shell find cmd gitops journal overlay policy sidecar -not -name '*_test.go' -not -path '*/testdata*')
 LDFLAGS = -X main.version=$(VERSION)
 
-.PHONY: build demo test test-unit test-e2e test-agents lint compat bench soak install uninstall package clean versitygw golangci-lint nfpm apidiff
+.PHONY: build demo test test-unit test-e2e test-system test-race fuzz test-agents lint compat bench soak install uninstall package clean versitygw golangci-lint nfpm apidiff
 .DELETE_ON_ERROR:
 
 build: $(BIN)/tuck $(BIN)/share
@@ -53,11 +56,26 @@ demo: $(BIN)/tuck
 test: test-unit test-e2e
 
 test-unit: versitygw
-	go test -tags faults $(RACE) $(TESTFLAGS) $$(go list ./... | grep -v '/e2e$$')
+	.ci/in-memory go test -tags faults $(RACE) $(TESTFLAGS) $$(go list ./... | grep -v '/e2e$$')
 
-# Go's cache of results cannot see the binary that these build.
+# Go's cache of results cannot see the binary that these build. They often wait, so more of them run at once than there are cores.
+E2E = .ci/in-memory go test ./e2e -count 1 -timeout 20m -parallel $$(($$(nproc) * 3))
+SKIP ?=
 test-e2e: versitygw
-	go test -count 1 -timeout 20m $(TESTFLAGS) ./e2e
+	$(E2E) -skip '^TestSystem$(if $(SKIP),|$(SKIP))' $(TESTFLAGS)
+
+test-system: versitygw
+	$(E2E) -parallel 4 -run '^TestSystem' $(TESTFLAGS)
+
+RACY = $(shell sed -n 's/^func \(Test[A-Za-z0-9]*\).*/\1/p' e2e/turns_test.go e2e/ration_test.go e2e/warm_test.go | paste -sd '|')
+test-race: versitygw
+	$(E2E) -parallel 4 -race -run '^($(RACY))$$' $(TESTFLAGS)
+
+FUZZTIME ?= 30s
+fuzz:
+	grep -rE '^func Fuzz' --include '*_test.go' . | sed -E 's|/[^/]*:func (\w+).*| \1|' | while read -r package target; do \
+		.ci/in-memory go test "$$package" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit; \
+	done
 
 # The agents run in namespaces of their own, with no network but loopback.
 AGENTS ?= $(CURDIR)/.tools/agents

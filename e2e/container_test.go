@@ -177,7 +177,7 @@ const containersWork = `
 	put staged.txt; git add staged.txt; put notes/plan.md; ln -s notes/plan.md link
 	git worktree add -q -b fix ../work-fix; cd ../work-fix; put fix.go; commit 'Start the fix'; put staged.go; git add staged.go; put draft.go`
 
-func TestAContainerSleepsIsDestroyedAndWakes(t *testing.T) {
+func TestSystemAContainerSleepsIsDestroyedAndWakes(t *testing.T) {
 	p := newPlatform(t)
 	first := p.newContainer(unlistedID)
 	first.enter(`
@@ -223,7 +223,7 @@ func TestAContainerSleepsIsDestroyedAndWakes(t *testing.T) {
 }
 
 // The shell's script has the shape that the Dev Container CLI gives it: the Features' entry points, and then the command.
-func TestTheDevContainerFeature(t *testing.T) {
+func TestSystemTheDevContainerFeature(t *testing.T) {
 	p := newPlatform(t)
 	built, err := builtPackages()
 	must(t, err)

@@ -15,7 +15,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// namedSteps returns the fault points in the product's source whose area is one of those given.
+// namedSteps returns the fault points in the product's source whose area is one of those given, or with none given all.
 func namedSteps(t *testing.T, areas ...string) (steps []string) {
 	t.Helper()
 	point, source := regexp.MustCompile(`fault\.Point\("((\w+)\.[^"]+)"\)`), os.DirFS("../sidecar")
@@ -25,7 +25,7 @@ func namedSteps(t *testing.T, areas ...string) (steps []string) {
 		}
 		text, err := fs.ReadFile(source, path)
 		for _, match := range point.FindAllStringSubmatch(string(text), -1) {
-			if slices.Contains(areas, match[2]) {
+			if len(areas) == 0 || slices.Contains(areas, match[2]) {
 				steps = append(steps, match[1])
 			}
 		}
@@ -178,7 +178,7 @@ func (m *machine) requireRestoreCompletes(want description) {
 		m.restore()
 	}
 	requireSame(m.t, "the restored machine", want, m.describe())
-	m.sh(`cd "$ROOT"; not ls -d .tuck* work?* .work* 2>/dev/null`)
+	m.sh(`is "$(find "$ROOT" -maxdepth 1 \( -name '.tuck*' -o -name 'work?*' -o -name '.work*' \))" ''`)
 }
 
 const nestedWork = withSubmodule + ordinaryWork + `(cd vendor/lib; put new; commit New); rm -r docs; put docs; mkdir -m 555 sealed`
@@ -227,5 +227,39 @@ func TestKillAtRandomMomentsOfARestore(t *testing.T) {
 		}
 		kills, span = kills+1, span*9/8
 		m.requireRestoreCompletes(want)
+	}
+}
+
+func TestKillAtEveryStepOfKeepingTheCaches(t *testing.T) {
+	t.Parallel()
+	for _, step := range []string{"warm.uploaded", "warm.recorded"} {
+		t.Run(step, func(t *testing.T) {
+			m := newWarmMachine(t)
+			m.sleeps()
+			m.sh(`put notes.txt; noise node_modules/lib/native.node 100K; not env TUCK_FAULT="$1" "$TUCK" sleep`, step)
+			if warnings := m.sleeps(); warnings != "" || len(m.ownPieces()) != 1 {
+				t.Errorf("the next try left the pieces %q, and warned: %s", m.ownPieces(), warnings)
+			}
+			want := m.exactly("node_modules")
+			m.wakesWith("node_modules own")
+			m.requireExactly("node_modules", want)
+		})
+	}
+}
+
+func TestEveryStepIsKilledAtSomewhere(t *testing.T) {
+	t.Parallel()
+	tests, _ := filepath.Glob("*_test.go")
+	var text strings.Builder
+	for _, file := range append(tests, "../sidecar/internal/schedule/sleeper/history_test.go") {
+		source, err := os.ReadFile(file)
+		must(t, err)
+		text.Write(source)
+	}
+	for _, step := range namedSteps(t) {
+		area, _, _ := strings.Cut(step, ".")
+		if !regexp.MustCompile(`namedSteps\(t[^)]*"` + area + `"|` + regexp.QuoteMeta(step)).MatchString(text.String()) {
+			t.Errorf("no test fires the fault point %s", step)
+		}
 	}
 }

@@ -81,7 +81,7 @@ func requireDoesTheMainJob(m *machine, binary string) {
 	m.roundTrip()
 }
 
-func TestDebInstallsIntoAnImageBeingBuilt(t *testing.T) {
+func TestSystemDebInstallsIntoAnImageBeingBuilt(t *testing.T) {
 	needImageTools(t)
 	t.Parallel()
 	base, err := baseSystem()
@@ -114,7 +114,7 @@ func TestDebInstallsIntoAnImageBeingBuilt(t *testing.T) {
 		is "$(find /etc /usr -name '*tuck*')" ''`)
 }
 
-func TestRPMHoldsTheSameFiles(t *testing.T) {
+func TestSystemRPMHoldsTheSameFiles(t *testing.T) {
 	needPrograms(t, "make", "nfpm", "rpm", "rpm2archive")
 	t.Parallel()
 	built, err := builtPackages()
@@ -137,7 +137,7 @@ func TestRPMHoldsTheSameFiles(t *testing.T) {
 	requireDoesTheMainJob(m, m.path("rpm/usr/bin/tuck"))
 }
 
-func TestPackagedBinaryNeedsNoLibraries(t *testing.T) {
+func TestSystemPackagedBinaryNeedsNoLibraries(t *testing.T) {
 	needPrograms(t, "make", "nfpm")
 	t.Parallel()
 	built, err := builtPackages()
@@ -152,14 +152,14 @@ func TestPackagedBinaryNeedsNoLibraries(t *testing.T) {
 	}
 }
 
-func TestGoInstallGivesAWorkingBinary(t *testing.T) {
+func TestSystemGoInstallGivesAWorkingBinary(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
 	must(t, runOnHost("env", "GOBIN="+m.path("gobin"), "go", "install", "../cmd/tuck"))
 	requireDoesTheMainJob(m, m.path("gobin/tuck"))
 }
 
-func TestMakeInstallGivesAWorkingBinary(t *testing.T) {
+func TestSystemMakeInstallGivesAWorkingBinary(t *testing.T) {
 	needPrograms(t, "make")
 	t.Parallel()
 	m := newMachine(t)

@@ -43,7 +43,7 @@ func (f *fleet) sessionsTold(kind api.EventType) (sessions []string) {
 	return slices.Compact(sessions)
 }
 
-func TestThreeWorkspacesOnOneVM(t *testing.T) {
+func TestSystemThreeWorkspacesOnOneVM(t *testing.T) {
 	f := newFleet(t)
 	v := f.startedVM()
 	users := map[string]int{"a": agentID, "b": strangerID, "c": unlistedID}
@@ -96,7 +96,7 @@ func TestThreeWorkspacesOnOneVM(t *testing.T) {
 	}
 }
 
-func TestTheTemplateIsConfinedAsTheServiceIs(t *testing.T) {
+func TestSystemTheTemplateIsConfinedAsTheServiceIs(t *testing.T) {
 	t.Parallel()
 	confinement := func(unit string) string {
 		text, err := os.ReadFile("../packaging/" + unit)

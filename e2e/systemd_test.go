@@ -39,7 +39,7 @@ func (v *vm) useOverlay() {
 	v.write("/etc/tuck/tuck.toml", "overlay = true\n"+fleetConfig)
 }
 
-func TestServiceCarriesWorkToAFreshVM(t *testing.T) {
+func TestSystemServiceCarriesWorkToAFreshVM(t *testing.T) {
 	for _, mode := range []watchMode{withNotify, withOverlay} {
 		t.Run(string(mode), func(t *testing.T) {
 			f := newFleet(t)
@@ -78,7 +78,7 @@ func TestServiceCarriesWorkToAFreshVM(t *testing.T) {
 	}
 }
 
-func TestServiceSleepsAndWakesOnSystemdCredentials(t *testing.T) {
+func TestSystemServiceSleepsAndWakesOnSystemdCredentials(t *testing.T) {
 	f := newFleet(t)
 	identity, err := age.GenerateX25519Identity()
 	must(t, err)
@@ -113,7 +113,7 @@ func TestServiceSleepsAndWakesOnSystemdCredentials(t *testing.T) {
 	}
 }
 
-func TestServiceNeverRestoresOverNewerWork(t *testing.T) {
+func TestSystemServiceNeverRestoresOverNewerWork(t *testing.T) {
 	f := newFleet(t)
 	first := f.startedVM()
 	first.asAgent(agentsWork)
@@ -143,7 +143,7 @@ func requireKeepsNewerWork(v *vm) {
 	}
 }
 
-func TestFailedRestoreNeverBuriesTheGoodSnapshot(t *testing.T) {
+func TestSystemFailedRestoreNeverBuriesTheGoodSnapshot(t *testing.T) {
 	f := newFleet(t)
 	first := f.startedVM()
 	first.asAgent(agentsWork)
@@ -184,7 +184,7 @@ func TestFailedRestoreNeverBuriesTheGoodSnapshot(t *testing.T) {
 	third.requireWork(want)
 }
 
-func TestServiceRefusesTheDefaultStore(t *testing.T) {
+func TestSystemServiceRefusesTheDefaultStore(t *testing.T) {
 	f := newFleet(t)
 	v := f.newVM()
 	v.write("/etc/tuck/tuck.env", "TUCK_SESSION=chat\n")

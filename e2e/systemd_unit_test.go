@@ -8,7 +8,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-func TestSocketStartsTheService(t *testing.T) {
+func TestSystemSocketStartsTheService(t *testing.T) {
 	v := newFleet(t).newVM()
 	v.disable("tuck.service", "agent.service")
 	v.boot()
@@ -24,7 +24,7 @@ func TestSocketStartsTheService(t *testing.T) {
 	}
 }
 
-func TestWatchdogRestartsAFrozenSidecar(t *testing.T) {
+func TestSystemWatchdogRestartsAFrozenSidecar(t *testing.T) {
 	v := newFleet(t).newVM()
 	v.write("/etc/systemd/system/tuck.service.d/watchdog.conf", "[Service]\nWatchdogSec=4s\n")
 	v.boot()
@@ -47,7 +47,7 @@ func TestWatchdogRestartsAFrozenSidecar(t *testing.T) {
 	v.startedVM().asAgent(`test -f unseen.txt`)
 }
 
-func TestServiceRunsAsTheUnitSays(t *testing.T) {
+func TestSystemServiceRunsAsTheUnitSays(t *testing.T) {
 	v := newFleet(t).startedVM()
 	saved := decode[api.Saved](t, v.runAs(agentID, `put new.txt; tuck save --json`), 0)
 
@@ -62,7 +62,7 @@ func TestServiceRunsAsTheUnitSays(t *testing.T) {
 	v.await("the save's log entry", `journalctl --quiet --unit tuck.service TUCK_SNAPSHOT=`+saved.ID+` | grep .`)
 }
 
-func TestServiceKeepsItsSecretFromTheAgentAndItsSocketFromOthers(t *testing.T) {
+func TestSystemServiceKeepsItsSecretFromTheAgentAndItsSocketFromOthers(t *testing.T) {
 	for _, source := range []string{"environment file", "system credentials", "credstore"} {
 		t.Run(source, func(t *testing.T) {
 			f := newFleet(t)
@@ -112,7 +112,7 @@ func TestServiceKeepsItsSecretFromTheAgentAndItsSocketFromOthers(t *testing.T) {
 	}
 }
 
-func TestOverlayOutlivesARestartAndAnUpgrade(t *testing.T) {
+func TestSystemOverlayOutlivesARestartAndAnUpgrade(t *testing.T) {
 	v := newFleet(t).newVM()
 	v.useOverlay()
 	v.boot()
@@ -136,7 +136,7 @@ func TestOverlayOutlivesARestartAndAnUpgrade(t *testing.T) {
 	v.startedVM().asAgent(`is "$(cat log.txt)" "$1"`, want)
 }
 
-func TestRemovingThePackageSavesFirst(t *testing.T) {
+func TestSystemRemovingThePackageSavesFirst(t *testing.T) {
 	f := newFleet(t)
 	v := f.startedVM()
 	v.asAgent(`put unsaved.txt`)

@@ -71,8 +71,10 @@ func FuzzIndex(f *testing.F) {
 		return index, link, err
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		index, link, err := parse(data)
-		if err != nil {
+		var index *Index
+		var link []byte
+		var err error
+		if withinMemory(t, len(data), func() { index, link, err = parse(data) }); err != nil {
 			return
 		}
 		index.UndoIDs(SHA1)

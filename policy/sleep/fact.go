@@ -129,6 +129,8 @@ func (f Asked) apply(m *move) {
 		m.begin()
 	case m.Phase == Active, m.Phase == Released && !m.Release.Fallback:
 		m.begin() // a release that stands is proved again
+	case m.Phase == Saving && m.Cause.Code == "interrupted" && m.Attempts+1 < m.rules.Attempts:
+		m.RetryAt = m.now // nothing failed that needs time to recover, and the last try still waits
 	case f.AcceptPartial && (m.Phase == Blocked || m.Phase == FallingBack && !m.AcceptPartial):
 		m.enter(FallingBack, m.rules.Verify)
 	}

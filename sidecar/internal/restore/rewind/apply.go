@@ -31,13 +31,12 @@ type applier struct {
 	unwritten, written map[string]bool
 }
 
-// apply makes the changes, in an order that leaves each repository usable at every step: the directories, then what
-// furnish adds to them, then new files, then changed ones, and last what goes away.
-func (a *applier) apply(ctx context.Context, furnish func() error) error {
-	a.unwritten, a.written = map[string]bool{}, map[string]bool{}
-	var inTheWay, dirs, added, changed, removed []change
+// order sorts changes into the steps that leave each repository usable at every moment: what stands in the way goes, the
+// directories are made, new files are written and then changed ones, and last what is left over goes.
+func order(changes []change) (inTheWay, dirs, files, removed []change) {
+	var changed []change
 	replaced := ""
-	for _, c := range a.changes {
+	for _, c := range changes {
 		switch {
 		case c.From != nil && c.To != nil && c.From.IsDir() != c.To.IsDir():
 			inTheWay, replaced = append(inTheWay, c), c.Path
@@ -51,19 +50,29 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 		case c.To.IsDir():
 			dirs = append(dirs, c)
 		case c.From == nil:
-			added, a.unwritten[c.Path] = append(added, c), true
+			files = append(files, c)
 		default:
-			changed, a.unwritten[c.Path] = append(changed, c), true
+			changed = append(changed, c)
 		}
 	}
 	slices.Reverse(inTheWay)
 	slices.Reverse(removed)
+	return inTheWay, dirs, append(files, changed...), removed
+}
+
+// apply makes the changes. Furnish runs once the directories are there, and before any file is written.
+func (a *applier) apply(ctx context.Context, furnish func() error) error {
+	inTheWay, dirs, files, removed := order(a.changes)
+	a.unwritten, a.written = map[string]bool{}, map[string]bool{}
+	for _, c := range files {
+		a.unwritten[c.Path] = true
+	}
 	put := func(c change) error { return a.write(ctx, c) }
 	remove := func(c change) error { return a.clear(ctx, c) }
 	err := each(inTheWay, remove)
 	for _, step := range []func() error{
 		func() error { return each(dirs, a.setDir) }, furnish,
-		func() error { return each(added, put) }, func() error { return each(changed, put) }, func() error { return each(removed, remove) },
+		func() error { return each(files, put) }, func() error { return each(removed, remove) },
 	} {
 		if err == nil {
 			err = step()

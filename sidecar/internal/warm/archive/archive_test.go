@@ -6,7 +6,9 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -232,4 +234,35 @@ func TestACraftedArchiveWritesNothingOutside(t *testing.T) {
 			}
 		})
 	}
+}
+
+func FuzzRecords(f *testing.F) {
+	var seed []byte
+	for _, r := range []record{
+		{kind: directory, path: "a", mode: 0o755}, {kind: file, path: "a/b", mode: 0o644, data: []byte("text")}, {kind: symlink, path: "c", data: []byte("..")},
+		{kind: hardLink, path: "d", data: []byte("a/b")}, {kind: extent, path: "e", offset: 9, data: []byte("end")}, {kind: pipe, path: "f"},
+	} {
+		seed = append(r.appendHeader(seed, len(r.data)), r.data...)
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, records []byte) {
+		const declared = 64 << 10
+		parent := t.TempDir()
+		defer exec.Command("chmod", "-R", "u+rwx", parent).Run() //nolint:errcheck // the removal reports what is left
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		tree, err := newTree(filepath.Join(parent, "out"), declared)
+		must(t, err)
+		defer tree.close()
+		if tree.add(records) == nil {
+			_ = tree.finish() // a refusal is a good outcome too
+		}
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 16<<20+2000*uint64(len(records)) {
+			t.Errorf("%d bytes of records took %d of memory", len(records), used)
+		}
+		if beside, _ := os.ReadDir(parent); len(beside) != 1 {
+			t.Errorf("it wrote %v", beside)
+		}
+	})
 }
