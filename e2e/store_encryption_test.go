@@ -36,7 +36,7 @@ func TestEncryptionHidesContentsPathsAndBranches(t *testing.T) {
 	// The content is incompressible, so that a bundle would hold it as it is.
 	const plant = `git switch -qc "$1"; put "$1/$1"; commit "$1"; put ~/"$1"
 		{ head -c 50000 /dev/urandom; echo "$1"; head -c 50000 /dev/urandom; } >content
-		put .gitignore "big-*"; truncate -s 1T "big-$1"`
+		put .gitignore "big-*"; put "big-$1/__pycache__/a.pyc"; put ~/.ssh/"id_$1"`
 	holders := func() (keys []string) {
 		for key := range s3.Objects() {
 			data := append(s3.Read(key), key...)
@@ -57,7 +57,7 @@ func TestEncryptionHidesContentsPathsAndBranches(t *testing.T) {
 
 	m.useIdentity(newIdentity(t))
 	verb[api.Decided](m, 0, "sleep")
-	m.sh(`rm big-*`)
+	m.sh(`rm -r big-*/* ~/.ssh/*`)
 	m.requireRestores(m.describe())
 	m.remove(m.state)
 	m.saveAside(`put late`)

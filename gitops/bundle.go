@@ -153,10 +153,16 @@ func packIn(bundle io.Reader) (io.Reader, error) {
 
 // Patch writes the difference between two trees as `git diff` would, for the given paths or else for all. The empty ID is
 // the empty tree.
-func (s *Scratch) Patch(ctx context.Context, w io.Writer, from, to ID, prefix string, paths []string) error {
+func (s *Scratch) Patch(ctx context.Context, w io.Writer, from, to ID, prefix string, paths, except []string) error {
 	empty := s.Format.Sum(Tree, nil)
-	c := s.git("diff-tree", "-p", "--no-ext-diff", "--no-textconv", "--src-prefix=a/"+prefix, "--dst-prefix=b/"+prefix,
+	c := s.git("diff-tree", "-p", "--binary", "--no-ext-diff", "--no-textconv", "--src-prefix=a/"+prefix, "--dst-prefix=b/"+prefix,
 		cmp.Or(from, empty).String(), cmp.Or(to, empty).String(), "--")
-	c.args, c.env, c.stdout = append(c.args, paths...), []string{"GIT_LITERAL_PATHSPECS=1"}, w
+	for _, path := range paths {
+		c.args = append(c.args, ":(literal)"+path)
+	}
+	for _, path := range except {
+		c.args = append(c.args, ":(exclude,literal)"+path)
+	}
+	c.stdout = w
 	return c.run(ctx)
 }

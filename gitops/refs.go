@@ -3,6 +3,7 @@ package gitops
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -195,6 +196,15 @@ func ToMerge(fetchHead []byte) []string {
 
 // SetRefs gives refs their values, and deletes those whose ID is empty. Only a restore may call it.
 func (r *Repo) SetRefs(ctx context.Context, refs []Ref) error {
+	// Git will not delete a/b and create a/b/c in one transaction.
+	deleted := slices.DeleteFunc(slices.Clone(refs), func(ref Ref) bool { return ref.ID != "" })
+	if err := r.setRefs(ctx, deleted); err != nil {
+		return err
+	}
+	return r.setRefs(ctx, slices.DeleteFunc(slices.Clone(refs), func(ref Ref) bool { return ref.ID == "" }))
+}
+
+func (r *Repo) setRefs(ctx context.Context, refs []Ref) error {
 	if len(refs) == 0 {
 		return nil
 	}

@@ -96,6 +96,15 @@ func (r *Repo) Reftable() bool {
 	return strings.HasPrefix(r.Setting("extensions.refstorage"), "reftable")
 }
 
+// RefsElsewhere returns the directory that holds the refs, if the config names one.
+func (r *Repo) RefsElsewhere() string {
+	_, dir, _ := strings.Cut(r.Setting("extensions.refstorage"), "://")
+	if dir != "" && !filepath.IsAbs(dir) {
+		return filepath.Join(r.CommonDir, dir)
+	}
+	return dir
+}
+
 // Shallow returns the commits at which the history is cut off.
 func (r *Repo) Shallow() ([]ID, error) {
 	data, err := os.ReadFile(filepath.Join(r.CommonDir, "shallow"))

@@ -19,6 +19,13 @@ func (l *Local) List(ctx context.Context) ([]api.Snapshot, error) {
 		func(sidecar *client.Client) ([]api.Snapshot, error) { return sidecar.List(ctx) })
 }
 
+// Turns returns the session's turns, newest first.
+func (l *Local) Turns(ctx context.Context) ([]api.Turn, error) {
+	return sidecarFirst(ctx, l,
+		func(o session.Options) ([]api.Turn, error) { return session.Turns(ctx, o) },
+		func(sidecar *client.Client) ([]api.Turn, error) { return sidecar.Turns(ctx) })
+}
+
 // Show describes a snapshot. Here and below, an empty id means the newest, and the start of an id will do.
 func (l *Local) Show(ctx context.Context, id string) (api.Shown, error) {
 	return orThroughSidecar(ctx, l,

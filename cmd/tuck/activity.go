@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -28,6 +29,10 @@ becomes a snapshot. Nothing is printed without --json.`,
 		},
 		RunE: c.action(promptly(func(ctx context.Context, tuck *sidecar.Local, args []string) error {
 			activity.State = api.Activity(args[0])
+			dir, _ := os.Getwd()                                                             // the turn may have removed it
+			if activity.Prompt = api.FirstLine(activity.Prompt); activity.Transcript == "" { // a transcript from elsewhere would be ignored
+				activity.Directory = api.Path(dir)
+			}
 			if err := tuck.Client().Report(ctx, activity); err != nil {
 				return err
 			}
@@ -37,6 +42,7 @@ becomes a snapshot. Nothing is printed without --json.`,
 	}
 	verb.Flags().StringVar(&activity.Transcript, "transcript", "", "register the chat transcript's `location`, a path or URL, for the wake prompt")
 	verb.Flags().StringVar(&activity.Agent, "agent", "", "the agent's `id`, if several share the workspace")
+	verb.Flags().StringVar(&activity.Prompt, "prompt", "", "with busy: what the user asked, as `text`; its first line names the turn")
 	verb.Flags().BoolVar(&activity.NewTurn, "new-turn", false, "with busy: start a turn even if the agent's last one has not ended")
 	return verb
 }

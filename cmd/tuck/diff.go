@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -66,5 +67,21 @@ func (c *cli) printPatch(ctx context.Context, compare func(context.Context, io.W
 func printDiff(w io.Writer, diff api.Diff) {
 	for _, change := range diff.Changes {
 		fmt.Fprintf(w, "%s\t%s\n", escape(change.Kind), escape(change.Path))
+	}
+	if diff.Work == nil {
+		return
+	}
+	for _, commit := range diff.Work.Commits {
+		fmt.Fprintf(w, "commit\t%s %s\n", shortCommit(commit.ID), escape(commit.Subject))
+	}
+	if more := diff.Work.CommitsTotal - len(diff.Work.Commits); more > 0 {
+		fmt.Fprintf(w, "commit\tand %d more\n", more)
+	}
+	for _, s := range diff.Work.Switches {
+		where := ""
+		if s.Repository != "." {
+			where = " in " + escape(s.Repository)
+		}
+		fmt.Fprintf(w, "switched\tfrom %s to %s%s\n", cmp.Or(escape(s.From), "a detached HEAD"), cmp.Or(escape(s.To), "a detached HEAD"), where)
 	}
 }

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/tuck/tuck/policy/brief"
 	"github.com/tuck/tuck/sidecar"
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -17,9 +20,11 @@ func (c *cli) rewind() *cobra.Command {
 	verb := &cobra.Command{
 		Use:        "rewind [PATH...]",
 		SuggestFor: []string{"undo", "revert", "reset"},
-		Short:      "Take a turn back: files, the index, refs and an operation in progress",
-		Long: `Put the workspace back to the start of the last turn, of another, or to a snapshot.
-With paths, only those files go back. It saves first, so it can be rewound too.
+		Short:      "Take back what an agent did in a turn, and nothing else",
+		Long: `Take back the newest turn that changed something: its files, commits, branches,
+stashes and staged changes. Run again, it takes back the turn before. What anyone
+else did stays, and if that conflicts, nothing changes. With paths, only those
+files go back. It saves first, so it can be undone.
 Home, transcripts, caches, remote-tracking refs and whatever no snapshot holds
 stay as they are. Pushes and deployments are not taken back.`,
 		Args: func(verb *cobra.Command, _ []string) error {
@@ -39,15 +44,17 @@ stay as they are. Pushes and deployments are not taken back.`,
 			return report(c, rewound, printRewound)
 		}),
 	}
-	verb.Flags().IntVar(&request.Turn, "turn", 0, "go back to the start of the turn with this `number` (default: the last)")
-	verb.Flags().StringVar(&request.Snapshot, "snapshot", "", "go back to the snapshot with this `id`, or the start of one")
-	verb.Flags().BoolVar(&request.Force, "force", false, "rewind although an agent is busy")
+	verb.Flags().IntVar(&request.Turn, "turn", 0, "take back the turn with this `number`, and those after it")
+	verb.Flags().BoolVar(&request.Only, "only", false, "with --turn: take back that turn alone")
+	verb.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "say what would be done, and change nothing")
+	verb.Flags().StringVar(&request.Snapshot, "snapshot", "", "put everything back to the snapshot with this `id`, or the start of one")
+	verb.Flags().BoolVar(&request.Force, "force", false, "rewind although an agent is busy, or turns overlapped")
 	return verb
 }
 
 func checkTurn(verb *cobra.Command, turn int) error {
 	if verb.Flags().Changed("turn") && turn < 1 {
-		return errors.New("--turn needs a number from 1 on, as `tuck list` shows them")
+		return errors.New("--turn needs a number from 1 on, as `tuck turns` shows them")
 	}
 	return nil
 }
@@ -62,31 +69,60 @@ func asPaths(args []string) (paths []api.Path) {
 // summaryPaths is how many paths of each list a rewind's summary names.
 const summaryPaths = 20
 
+func rewindHeadline(r api.Rewound) string {
+	changed := r.ChangesTotal > 0 || r.Git || r.Prompt != ""
+	if len(r.Turns) == 0 {
+		verb := map[bool]string{false: "Rewound to", true: "Would rewind to"}[r.DryRun]
+		if !changed {
+			verb = "Nothing to take back since"
+		}
+		return fmt.Sprintf("%s snapshot %s", verb, escape(r.Snapshot))
+	}
+	verb := map[bool]string{false: "Took back", true: "Would take back"}[r.DryRun]
+	if !changed {
+		verb = "Nothing to take back of"
+	}
+	first := r.Turns[0]
+	text := fmt.Sprintf("%s turn %d (%s)", verb, first.Number, humanize.Time(first.Started))
+	if len(r.Turns) > 1 {
+		text += " and " + count(len(r.Turns)-1, "later turn")
+	}
+	if first.Prompt != "" {
+		text += ": " + escape(first.Prompt)
+	}
+	return text
+}
+
 func printRewound(w io.Writer, rewound api.Rewound) {
-	target := "snapshot " + escape(rewound.Snapshot)
-	if rewound.Turn > 0 {
-		target = fmt.Sprintf("the start of turn %d (%s)", rewound.Turn, target)
-	}
-	if rewound.Prompt == "" {
-		fmt.Fprintf(w, "Nothing to take back since %s\n", target)
-	} else {
-		fmt.Fprintf(w, "Rewound to %s\n", target)
-	}
-	more := func(total int) {
-		if total > summaryPaths {
-			field(w, "", fmt.Sprintf("and %d more", total-summaryPaths))
+	fmt.Fprintln(w, rewindHeadline(rewound))
+	more := func(shown, total int) {
+		if total > shown {
+			field(w, "", fmt.Sprintf("and %d more", total-shown))
 		}
 	}
 	for _, change := range rewound.Changes[:min(len(rewound.Changes), summaryPaths)] {
-		field(w, escape(change.Kind), escape(change.Path))
+		if slices.Contains(rewound.Merged, change.Path) {
+			field(w, "merged", escape(change.Path)+" (later edits are kept)")
+		} else {
+			field(w, escape(change.Kind), escape(change.Path))
+		}
 	}
-	more(rewound.ChangesTotal)
-	if rewound.Git {
-		field(w, "git", "refs, the index and any operation in progress are as they were")
+	more(summaryPaths, rewound.ChangesTotal)
+	for _, ref := range rewound.Refs[:min(len(rewound.Refs), summaryPaths)] {
+		change := brief.RefChange{Repository: string(ref.Repository), Ref: string(ref.Ref), Kind: ref.Kind, To: string(ref.To), Commits: ref.CommitsTotal}
+		field(w, "git", change.Sentence(escape))
+		for _, commit := range ref.Commits {
+			field(w, "", "  "+shortCommit(commit.ID)+" "+escape(commit.Subject))
+		}
+		more(len(ref.Commits), ref.CommitsTotal)
 	}
-	fields(w, "not saved, so kept", rewound.Kept[:min(len(rewound.Kept), summaryPaths)])
-	more(rewound.KeptTotal)
-	if rewound.Prompt != "" {
+	if more(summaryPaths, len(rewound.Refs)); rewound.Git && len(rewound.Refs) == 0 {
+		field(w, "git", "Put back the index or other state. No branch moved.")
+	}
+	for _, kept := range rewound.KeptBecause[:min(len(rewound.KeptBecause), summaryPaths)] {
+		field(w, "kept", escape(kept.Path)+": "+escape(kept.Why))
+	}
+	if more(summaryPaths, rewound.KeptTotal); rewound.Prompt != "" {
 		field(w, "undo", "tuck rewind --snapshot "+escape(rewound.Undo))
 	}
 }

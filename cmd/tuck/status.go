@@ -82,6 +82,9 @@ func printProblems(w io.Writer, status api.Status) {
 	if status.Cause == nil || status.CheckpointError != nil && status.CheckpointError.Code != status.Cause.Code {
 		printFailure(w, "saves fail", status.CheckpointError)
 	}
+	if status.Cause == nil || status.Cause.Code != api.CodeRewindUnfinished {
+		printFailure(w, "rewind", status.UnfinishedRewind)
+	}
 	if status.Fenced {
 		field(w, "fenced", "this VM does not own the session, so its work goes into side snapshots; `tuck save --adopt` takes it over")
 	}

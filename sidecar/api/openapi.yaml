@@ -33,7 +33,7 @@ paths:
   /v1/rewind:
     post:
       operationId: rewind
-      summary: Save the present, and put the workspace back. Once files have begun to change, it goes on if the client leaves.
+      summary: Save the present, and take turns back. Once files have begun to change, it goes on if the client leaves.
       requestBody:
         content: { application/json: { schema: { $ref: "#/components/schemas/RewindRequest" } } }
       responses:
@@ -121,6 +121,15 @@ paths:
           description: The snapshots, with those on side lines.
           content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Snapshot" } } } }
         default: { $ref: "#/components/responses/Failure" }
+  /v1/turns:
+    get:
+      operationId: turns
+      summary: List the session's turns, newest first.
+      responses:
+        "200":
+          description: The turns that are retained.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Turn" } } } }
+        default: { $ref: "#/components/responses/Failure" }
   /v1/snapshot:
     get:
       operationId: show
@@ -194,7 +203,7 @@ components:
     Failure:
       description: |
         400 usage; 403 forbidden; 404 and 405 unknown_route; 404 no_prompt, unknown_snapshot and unknown_turn;
-        409 other_workspace, fenced, agent_busy and restore_unfinished;
+        409 other_workspace, fenced, agent_busy, conflict, turn_unclear and restore_unfinished;
         413 request_too_large; 503 no_workspace, interrupted, store_unavailable and store_stalled;
         500 any other code.
       content: { application/json: { schema: { $ref: "#/components/schemas/Error" } } }
@@ -294,6 +303,49 @@ components:
         from: { type: string }
         to: { type: string, description: Empty for the workspace. }
         changes: { $ref: "#/components/schemas/Changes" }
+        work: { $ref: "#/components/schemas/Work" }
+    Turn:
+      type: object
+      required: [turn, start, started, taken_back]
+      properties:
+        turn: { type: integer }
+        agent: { type: string }
+        prompt: { type: string, description: The first line of what the user asked. }
+        start: { type: string, description: The snapshot of its start. }
+        end: { type: string, description: "Absent while the turn lasts, or if its end was never reported." }
+        started: { $ref: "#/components/schemas/Time" }
+        ended: { $ref: "#/components/schemas/Time" }
+        work: { $ref: "#/components/schemas/Work" }
+        taken_back: { type: boolean }
+    Work:
+      type: object
+      description: What a turn changed.
+      required: [files, lines_added, lines_removed, commits_total]
+      properties:
+        files: { type: integer }
+        lines_added: { type: integer }
+        lines_removed: { type: integer }
+        commits: { $ref: "#/components/schemas/Commits" }
+        commits_total: { type: integer }
+        switches:
+          type: array
+          description: The worktrees whose branch changed. A detached HEAD has the empty name.
+          items:
+            type: object
+            required: [repository, from, to]
+            properties:
+              repository: { $ref: "#/components/schemas/Path" }
+              from: { $ref: "#/components/schemas/Path" }
+              to: { $ref: "#/components/schemas/Path" }
+    Commits:
+      type: array
+      description: The newest 20.
+      items:
+        type: object
+        required: [commit, subject]
+        properties:
+          commit: { type: string }
+          subject: { type: string }
     Changes:
       type: array
       items:
@@ -304,16 +356,18 @@ components:
           kind: { type: string, enum: [added, modified, deleted] }
     RewindRequest:
       type: object
-      description: By default it goes to the start of the last turn. The last four fields are as in a SaveRequest.
+      description: By default it takes back the newest turn that changed something and has not been taken back. The last four fields are as in a SaveRequest.
       additionalProperties: false
       properties:
-        turn: { type: integer, description: Go to this turn's start. }
-        snapshot: { type: string, description: "Or go to this snapshot: an id, or the start of one." }
+        turn: { type: integer, description: Take back this turn and those after it. }
+        only: { type: boolean, description: Take back that turn alone. }
+        dry_run: { type: boolean, description: "Report what would be done, and change nothing." }
+        snapshot: { type: string, description: "Or put everything back to this snapshot: an id, or the start of one." }
         paths:
           type: array
           items: { $ref: "#/components/schemas/Path" }
           description: Put back only these files and directories. Each is absolute, or relative to the workspace.
-        force: { type: boolean, description: Rewind although an agent is busy. }
+        force: { type: boolean, description: "Rewind although an agent is busy, or a turn's work cannot be told from someone else's." }
         workspace: { $ref: "#/components/schemas/Path" }
         home: { $ref: "#/components/schemas/Path" }
         store: { $ref: "#/components/schemas/Path" }
@@ -327,8 +381,24 @@ components:
         undo: { type: string, description: The snapshot of the state before. A rewind to it takes this one back. }
         changes: { $ref: "#/components/schemas/Changes" }
         changes_total: { type: integer }
+        turns: { type: array, items: { $ref: "#/components/schemas/Turn" }, description: "Those that were taken back, oldest first." }
+        dry_run: { type: boolean }
+        merged: { type: array, items: { $ref: "#/components/schemas/Path" }, description: The changed files in which later edits were kept. }
         git: { type: boolean, description: Git state changed. }
-        kept: { type: array, items: { $ref: "#/components/schemas/Path" }, description: Left as they are for want of a saved version. }
+        refs:
+          type: array
+          items:
+            type: object
+            required: [repository, ref, kind]
+            properties:
+              repository: { $ref: "#/components/schemas/Path" }
+              ref: { $ref: "#/components/schemas/Path" }
+              kind: { type: string, enum: [removed, restored, moved, stayed, switched] }
+              to: { $ref: "#/components/schemas/Path" }
+              commits: { $ref: "#/components/schemas/Commits" }
+              commits_total: { type: integer }
+        kept_because: { type: array, items: { $ref: "#/components/schemas/Missing" } }
+        kept: { type: array, items: { $ref: "#/components/schemas/Path" }, description: What could not be taken back. }
         kept_total: { type: integer }
         prompt: { type: string, description: What the agent will be told. Empty if nothing differed. }
         warnings: { $ref: "#/components/schemas/Lines" }
@@ -395,6 +465,7 @@ components:
         new_turn: { type: boolean, description: "With busy, start a turn even if the agent's last one has not ended." }
         transcript: { type: string, maxLength: 1024, description: "Where the chat transcript is: a path or a URL." }
         directory: { $ref: "#/components/schemas/Path" }
+        prompt: { type: string, description: "With busy, what the user asked. Its first line is kept." }
     HoldRequest:
       type: object
       additionalProperties: false
@@ -528,6 +599,7 @@ components:
             last_sweep: { type: string, description: The reason for the latest sweep. }
             writers: { type: array, maxItems: 100, items: { $ref: "#/components/schemas/Path" } }
             writers_total: { type: integer, description: Files open or mapped for writing. }
+            unfinished_rewind: { $ref: "#/components/schemas/Error" }
             uploading: { $ref: "#/components/schemas/Skipped" }
             state_bytes: { type: integer, description: What the state directory takes on this machine. }
             copy_bytes: { type: integer, description: The part of that which restores and rewinds have set aside. }

@@ -36,6 +36,8 @@ type ActivityReport struct {
 	Transcript string `json:"transcript,omitempty"`
 	// Directory, if not empty, is where the agent works. The transcript of one that works on another project is ignored.
 	Directory Path `json:"directory,omitempty"`
+	// Prompt, with a busy report that starts a turn, is what the user asked. Its first line is kept.
+	Prompt string `json:"prompt,omitempty"`
 }
 
 // HoldRequest takes or renews a hold.

@@ -152,6 +152,8 @@ type Diff struct {
 	// To is empty for the workspace.
 	To      string   `json:"to"`
 	Changes []Change `json:"changes"`
+	// Work sums up the whole of a turn, with its commits and its changes of branch.
+	Work *Work `json:"work,omitempty"`
 }
 
 // Exported is the result of an export.

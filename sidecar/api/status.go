@@ -45,6 +45,8 @@ type Status struct {
 	UnsavedSeconds float64   `json:"unsaved_seconds"`
 	// Progress is set during long work.
 	Progress *Progress `json:"progress,omitempty"`
+	// UnfinishedRewind is set after a rewind was cut off. Its hint gives the commands to finish that, or to undo it.
+	UnfinishedRewind *Error `json:"unfinished_rewind,omitempty"`
 	// Uploading is what the newest snapshot lacks because it is still on its way to the store.
 	Uploading *Skipped `json:"uploading,omitempty"`
 

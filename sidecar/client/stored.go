@@ -40,3 +40,8 @@ func (c *Client) patch(ctx context.Context, query string, patch io.Writer) error
 	}
 	return nil
 }
+
+// Turns returns the session's turns, newest first.
+func (c *Client) Turns(ctx context.Context) ([]api.Turn, error) {
+	return call[[]api.Turn](ctx, c, http.MethodGet, "/v1/turns", nil)
+}

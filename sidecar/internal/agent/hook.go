@@ -30,6 +30,7 @@ type input struct {
 	Session    string `json:"session_id"`
 	Transcript string `json:"transcript_path"`
 	Dir        string `json:"cwd"`
+	Prompt     string `json:"prompt"`
 	// Subagent is set for a call that the main conversation does not see.
 	Subagent        string            `json:"agent_id"`
 	BackgroundTasks []json.RawMessage `json:"background_tasks"`
@@ -96,12 +97,13 @@ func (a Agent) tell(ctx context.Context, tuck Sidecar, in input, now meaning) er
 		return err
 	}
 	report := api.ActivityReport{State: api.ActivityBusy, Agent: a.id(in.Session), NewTurn: now == turnStarts && in.Subagent == ""}
+	report.Prompt, report.Directory = api.FirstLine(in.Prompt), api.Path(in.Dir)
 	if now == stopped || now == turnEnds && len(in.BackgroundTasks)+len(in.Scheduled) == 0 {
 		report.State = api.ActivityIdle
 	}
 	const longestTranscript = 1 << 10
 	if in.Subagent == "" && len(in.Transcript) <= longestTranscript {
-		report.Transcript, report.Directory = in.Transcript, api.Path(in.Dir)
+		report.Transcript = in.Transcript
 	}
 	return tuck.Report(ctx, report)
 }

@@ -12,9 +12,9 @@ export const Tuck = async ({ directory }) => {
   const topOf = (session) => (parents.has(session) ? topOf(parents.get(session)) : session)
 
   // It waits for tuck, since `opencode run` exits as soon as the session is idle. It returns tuck's prompt, if any.
-  const tell = (event, session) => {
+  const tell = (event, session, prompt) => {
     try {
-      const input = JSON.stringify({ hook_event_name: event, session_id: topOf(session), transcript_path: transcript })
+      const input = JSON.stringify({ hook_event_name: event, session_id: topOf(session), transcript_path: transcript, cwd: directory, prompt })
       const { stdout } = spawnSync(program, args, { input, cwd: directory, encoding: "utf8", timeout: 15000 })
       return stdout ? JSON.parse(stdout).hookSpecificOutput.additionalContext : ""
     } catch {
@@ -24,7 +24,7 @@ export const Tuck = async ({ directory }) => {
 
   return {
     "chat.message": async ({ sessionID }, { message, parts }) => {
-      const text = tell(parents.has(sessionID) ? "tool.execute.before" : "chat.message", sessionID)
+      const text = tell(parents.has(sessionID) ? "tool.execute.before" : "chat.message", sessionID, parts.find((part) => part.type === "text")?.text)
       if (text) {
         const id = `prt_${message.id.replace(/^msg_/, "")}`
         parts.push({ id, sessionID, messageID: message.id, type: "text", text, synthetic: true })

@@ -3,7 +3,6 @@ package mirror
 import (
 	"context"
 	"fmt"
-	"math"
 	"path"
 	"slices"
 	"strings"
@@ -23,7 +22,7 @@ type Sessions struct {
 	Keys     snapshot.Keys
 }
 
-// Catalog is a session's lines, the main one first. It finds a snapshot by its ID or by its turn.
+// Catalog is a session's lines, the main one first. It finds a snapshot by its ID.
 type Catalog struct {
 	Session string
 	Lines   []*snapshot.Line
@@ -132,42 +131,6 @@ func interleave(a, b []api.Snapshot) []api.Snapshot {
 		}
 	}
 	return append(append(merged, a...), b...)
-}
-
-// Turn is one agent's work, from a busy report to the idle one.
-type Turn struct {
-	Number int
-	// Start and End are snapshots. End is empty while the turn lasts, or if its machine was lost before the end.
-	Start, End string
-}
-
-// Turn finds a turn's snapshots, given the labels that no head has yet. Number 0 is the last turn.
-func (c *Catalog) Turn(number int, waiting map[string][]snapshot.Label) (turn Turn, err error) {
-	turn.Number = number
-	last := 0
-	for _, line := range c.Lines {
-		head := line.Head.Relabelled(waiting, math.MaxInt) // a reader need not have the writer's settings
-		last = max(last, head.LastNumber(snapshot.TurnStart))
-		if number == 0 {
-			turn.Number = last
-		}
-		turn.Start = head.Labelled(snapshot.Label{Kind: snapshot.TurnStart, Number: turn.Number})
-		turn.End = head.Labelled(snapshot.Label{Kind: snapshot.TurnEnd, Number: turn.Number})
-		if turn.Start != "" {
-			return turn, nil
-		}
-	}
-	switch {
-	case last == 0:
-		err = api.Errorf(api.CodeUnknownTurn, "session %q has no turns", c.Session).
-			WithHint("turns come from `tuck activity`, which `tuck agent install` sets up; `tuck list` shows the other snapshots")
-	case number > last:
-		err = api.Errorf(api.CodeUnknownTurn, "there is no turn %d: the last is %d", number, last).WithHint("`tuck list` shows the turns")
-	default:
-		err = api.Errorf(api.CodeUnknownTurn, "the start of turn %d is no longer kept", turn.Number).
-			WithHint("`tuck list` shows the turns that are, and retention.turns says how many")
-	}
-	return turn, err
 }
 
 // WithRescue adds, to the error of a snapshot whose history is gone, the command that gets its files without the history.

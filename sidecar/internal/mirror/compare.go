@@ -28,7 +28,7 @@ func (c Comparison) At(path string) Pair {
 // Children returns, sorted, all that is in a directory on either side. It returns nothing, and reads nothing, if the two
 // sides are the same all the way down.
 func (c Comparison) Children(ctx context.Context, dir Pair) (children []Pair, err error) {
-	if from, to := dir.From, dir.To; from.IsDir() && to.IsDir() && from.ID == to.ID && from.Notes == to.Notes && from.Part != nil && to.Part != nil &&
+	if from, to := dir.From, dir.To; from.IsDir() && to.IsDir() && (from.ID == to.ID && from.Notes == to.Notes && from.ID != edited || from == to) && from.Part != nil && to.Part != nil &&
 		from.Part.Umask == to.Part.Umask && len(c.From.towardParts(dir.Path))+len(c.To.towardParts(dir.Path)) == 0 {
 		return nil, nil
 	}

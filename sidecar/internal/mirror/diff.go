@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"maps"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
 
@@ -24,11 +25,19 @@ func byName(m *Mirror, p *Part) string {
 }
 
 // changedFiles visits the files and links that differ between two snapshots, with their names in reports.
-func changedFiles(ctx context.Context, from, to *Mirror, visit func(name api.Path, file Pair)) error {
+//
+// A file that the later snapshot only left out was not deleted. Those are returned instead.
+func changedFiles(ctx context.Context, from, to *Mirror, visit func(name api.Path, file Pair)) (leftOut []api.Path, err error) {
 	c, top := Comparison{from.Tree(byName), to.Tree(byName)}, &Node{Entry: &Entry{Kind: fs.ModeDir}}
 	defer c.From.Close()
 	defer c.To.Close()
-	return c.Walk(ctx, Pair{From: top, To: top}, func(at Pair) {
+	var unseen Pair
+	err = c.Walk(ctx, Pair{From: top, To: top}, func(at Pair) {
+		if !paths.Within(at.Path, unseen.Path) {
+			if unseen = (Pair{}); at.ToOmitted != "" && at.FromOmitted != at.ToOmitted {
+				unseen = at
+			}
+		}
 		var name api.Path
 		file := func(m *Mirror, n *Node) *Node {
 			if n == nil || n.IsDir() || n.ID == "" || n.Name == ".git" {
@@ -38,10 +47,15 @@ func changedFiles(ctx context.Context, from, to *Mirror, visit func(name api.Pat
 			return n
 		}
 		at.From, at.To = file(from, at.From), file(to, at.To)
-		if was, now := at.From, at.To; was != now && (was == nil || now == nil || now.ID != was.ID || now.Kind != was.Kind || now.Perm&0o100 != was.Perm&0o100) {
+		switch was, now := at.From, at.To; {
+		case was == now:
+		case now == nil && (unseen.ToOmitted != "" || at.ToOmitted != ""):
+			leftOut = append(leftOut, name)
+		case was == nil || now == nil || now.ID != was.ID || now.Kind != was.Kind || now.Perm&0o100 != was.Perm&0o100:
 			visit(name, at)
 		}
 	})
+	return leftOut, err
 }
 
 // Worktrees returns the worktrees, by their names in reports.
@@ -64,7 +78,7 @@ func (s *Cache) Inventory(ctx context.Context, source Snapshot) (map[api.Path]gi
 		return nil, err
 	}
 	ids := map[api.Path]gitops.ID{}
-	err = changedFiles(ctx, &Mirror{}, m, func(name api.Path, file Pair) { ids[name] = file.To.ID })
+	_, err = changedFiles(ctx, &Mirror{}, m, func(name api.Path, file Pair) { ids[name] = file.To.ID })
 	for _, r := range m.Repos {
 		for _, p := range r.Parts {
 			if p.Kind == snapshot.Worktree {
@@ -80,16 +94,12 @@ func (s *Cache) Inventory(ctx context.Context, source Snapshot) (map[api.Path]gi
 
 // Diff lists the files that differ between two snapshots. If patch is not nil, it gets the differences themselves.
 func (s *Cache) Diff(ctx context.Context, from, to Snapshot, only Selection, patch io.Writer) ([]api.Change, error) {
-	was, err := s.Open(ctx, from, only.repositories(from.Manifest))
-	if err != nil {
-		return nil, err
-	}
-	now, err := s.Open(ctx, to, only.repositories(to.Manifest))
+	was, now, err := s.openPair(ctx, from, to, only)
 	if err != nil {
 		return nil, err
 	}
 	changes := []api.Change{}
-	err = changedFiles(ctx, was, now, func(name api.Path, file Pair) {
+	leftOut, err := changedFiles(ctx, was, now, func(name api.Path, file Pair) {
 		if only.covers(name) {
 			changes = append(changes, api.Change{Path: name, Kind: file.Kind()})
 		}
@@ -98,10 +108,40 @@ func (s *Cache) Diff(ctx context.Context, from, to Snapshot, only Selection, pat
 	if err != nil || patch == nil {
 		return changes, err
 	}
-	return changes, writePatch(ctx, patch, was.Worktrees(), now.Worktrees(), only)
+	return changes, writePatch(ctx, patch, was.Worktrees(), now.Worktrees(), only, leftOut)
 }
 
-func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, only Selection) error {
+// openPair opens the selected repositories that differ between two snapshots.
+func (s *Cache) openPair(ctx context.Context, from, to Snapshot, only Selection) (was, now *Mirror, err error) {
+	differs := Differing(from, to)
+	open := func(source Snapshot) (*Mirror, error) {
+		selected := only.repositories(source.Manifest)
+		return s.Open(ctx, source, func(r *snapshot.Repository) bool { return differs(r) && selected(r) })
+	}
+	if was, err = open(from); err == nil {
+		now, err = open(to)
+	}
+	return was, now, err
+}
+
+// Differing selects the repositories that are not the same in all of some snapshots. No other need be read to compare those.
+func Differing(snapshots ...Snapshot) func(*snapshot.Repository) bool {
+	first, same := map[string]*snapshot.Repository{}, map[string]int{}
+	for _, s := range snapshots {
+		for i := range s.Repositories {
+			r := &s.Repositories[i]
+			if first[r.Key] == nil {
+				first[r.Key] = r
+			}
+			if first[r.Key].State == r.State && slices.Equal(first[r.Key].Parts, r.Parts) {
+				same[r.Key]++
+			}
+		}
+	}
+	return func(r *snapshot.Repository) bool { return same[r.Key] < len(snapshots) }
+}
+
+func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, only Selection, leftOut []api.Path) error {
 	all := maps.Clone(from)
 	maps.Copy(all, to)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
@@ -114,8 +154,14 @@ func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, o
 		if from[name] != nil && to[name] != nil && from[name].Repo.Key != to[name].Repo.Key { // they share no objects
 			pairs = [][2]*Part{{from[name], nil}, {nil, to[name]}}
 		}
+		var except []string
+		for _, file := range leftOut {
+			if rel, inside := beneath(string(file), path.Clean(string(name))); inside {
+				except = append(except, rel)
+			}
+		}
 		for _, pair := range pairs {
-			if err := patchPair(ctx, w, pair, prefix, paths); err != nil {
+			if err := patchPair(ctx, w, pair, prefix, paths, except); err != nil {
 				return err
 			}
 		}
@@ -123,7 +169,7 @@ func writePatch(ctx context.Context, w io.Writer, from, to map[api.Path]*Part, o
 	return nil
 }
 
-func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string, paths []string) (err error) {
+func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string, paths, except []string) (err error) {
 	var trees [2]gitops.ID
 	var scratch *gitops.Scratch
 	for i, p := range pair {
@@ -137,5 +183,5 @@ func patchPair(ctx context.Context, w io.Writer, pair [2]*Part, prefix string, p
 			scratch = p.Repo.Scratch
 		}
 	}
-	return scratch.Patch(ctx, w, trees[0], trees[1], prefix, paths)
+	return scratch.Patch(ctx, w, trees[0], trees[1], prefix, paths, except)
 }

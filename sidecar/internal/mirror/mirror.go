@@ -82,6 +82,7 @@ type Repository struct {
 	// without it, and any object may then be missing.
 	Unrooted error
 
+	manifest *snapshot.Manifest
 	// top means that it is the workspace's own.
 	top bool
 	// routes has one for each of the remotes.
@@ -172,7 +173,7 @@ func prepare(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror,
 		}
 		r := &Repository{
 			Repository: saved, Scratch: scratch, Prerequisites: snapshot.Prerequisites(source.Payloads, saved.Key),
-			top: saved == top, payloads: map[string]gitops.IDSet{},
+			manifest: source.Manifest, top: saved == top, payloads: map[string]gitops.IDSet{},
 		}
 		local := workspace
 		if !r.top {

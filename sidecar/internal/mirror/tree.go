@@ -1,9 +1,11 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,6 +22,8 @@ type Tree struct {
 	// Placed has the parts by their paths.
 	Placed map[string]*Part
 
+	// tops has the nodes of the parts whose directories were edited.
+	tops     map[string]*Node
 	readers  map[string]*gitops.Reader
 	contents map[*Part]*Contents
 	listings map[string]Listing
@@ -66,6 +70,32 @@ func (m *Mirror) Tree(place func(*Mirror, *Part) string) *Tree {
 		}
 	}
 	return t
+}
+
+// Edit returns a copy of the tree to change with [Tree.Put], which describes itself as another snapshot. It lasts until the
+// original is closed.
+func (t *Tree) Edit(as *Mirror) *Tree {
+	copied := *t
+	copied.Mirror, copied.linked, copied.listed = as, nil, map[*Part]int64{}
+	copied.Placed, copied.listings, copied.tops = maps.Clone(t.Placed), maps.Clone(t.listings), map[string]*Node{}
+	maps.Copy(copied.tops, t.tops)
+	return &copied
+}
+
+// Put says what is at a path, and returns the node for the listing of its directory. If that is a directory too, it gets a
+// listing of its own. Nodes may come from any snapshot that was opened in the same cache.
+func (t *Tree) Put(path string, n *Node, l Listing) *Node {
+	delete(t.Placed, path)
+	if !n.IsDir() {
+		return n
+	}
+	entry := *n.Entry
+	entry.ID, entry.Notes = edited, edited // so that it equals no stored directory
+	n, t.listings[path] = &Node{Entry: &entry, Part: n.Part, Rel: n.Rel}, l
+	if n.Part != nil && n.Rel == "" {
+		t.Placed[path], t.tops[path] = n.Part, n
+	}
+	return n
 }
 
 // OnDisk returns where a part is on this machine now, or "". A Git directory outside the roots is found through its worktree.
@@ -122,7 +152,7 @@ func (t *Tree) Copy(ctx context.Context, n *Node, w io.Writer) error {
 // Top returns the part at a path, or nil.
 func (t *Tree) Top(path string) *Node {
 	if p := t.Placed[path]; p != nil {
-		return &Node{Entry: p.Top(), Part: p}
+		return cmp.Or(t.tops[path], &Node{Entry: p.Top(), Part: p})
 	}
 	return nil
 }
@@ -140,8 +170,11 @@ func (t *Tree) towardParts(dir string) (names []string) {
 
 // List returns what is in a directory. Anything else holds nothing.
 func (t *Tree) List(ctx context.Context, path string, dir *Node) (Listing, error) {
+	if !dir.IsDir() {
+		return Listing{}, nil
+	}
 	l, known := t.listings[path]
-	if known || !dir.IsDir() {
+	if known {
 		return l, nil
 	}
 	l = Listing{Nodes: map[string]*Node{}, Omitted: map[string]api.Reason{}}
@@ -160,7 +193,7 @@ func (t *Tree) List(ctx context.Context, path string, dir *Node) (Listing, error
 		for _, e := range entries {
 			l.Nodes[e.Name] = &Node{Entry: e, Part: dir.Part, Rel: filepath.Join(dir.Rel, e.Name)}
 		}
-		for _, omission := range append(omitted, t.reportedOmissions(dir)...) {
+		for _, omission := range append(omitted, dir.reportedOmissions()...) {
 			l.Omitted[string(omission.Name)] = omission.Reason
 		}
 	}
@@ -176,12 +209,13 @@ func (t *Tree) List(ctx context.Context, path string, dir *Node) (Listing, error
 }
 
 // reportedOmissions stands in for the notes of a snapshot from before they named what was left out.
-func (t *Tree) reportedOmissions(dir *Node) (omissions []snapshot.Omission) {
-	if t.NamesOmissions() {
+func (n *Node) reportedOmissions() (omissions []snapshot.Omission) {
+	m := n.Part.Repo.manifest
+	if m.NamesOmissions() {
 		return nil
 	}
-	here := filepath.Clean(string(t.Roots[dir.Part.At.Root].Name(filepath.Join(string(dir.Part.At.Path), dir.Rel))))
-	for _, skip := range t.Skipped.Entries {
+	here := filepath.Clean(string(m.Roots[n.Part.At.Root].Name(filepath.Join(string(n.Part.At.Path), n.Rel))))
+	for _, skip := range m.Skipped.Entries {
 		if path := string(skip.Path); filepath.Dir(path) == here {
 			omissions = append(omissions, snapshot.Omission{Name: api.Path(filepath.Base(path)), Reason: skip.Reason})
 		}
@@ -232,7 +266,7 @@ func (t *Tree) findLinked(ctx context.Context, path string, dir *Node) error {
 	l, err := t.List(ctx, path, dir)
 	for name, n := range l.Nodes {
 		switch {
-		case err != nil || n.Part != dir.Part:
+		case err != nil || n.Part == nil || n.Rel == "":
 		case n.IsDir() && n.Notes != "":
 			err = t.findLinked(ctx, path+"/"+name, n)
 		case n.Link != 0:
@@ -241,3 +275,6 @@ func (t *Tree) findLinked(ctx context.Context, path string, dir *Node) error {
 	}
 	return err
 }
+
+// edited stands for the objects of a directory that [Tree.Put] has changed.
+const edited gitops.ID = "edited"

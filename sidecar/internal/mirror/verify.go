@@ -106,7 +106,7 @@ func verify(ctx context.Context, source Snapshot, order FetchOptions) (api.Verif
 		return api.Verified{}, err
 	}
 	for _, r := range m.Repos {
-		if err := r.checkRemote(ctx); err != nil {
+		if err := r.CheckRemote(ctx); err != nil {
 			return api.Verified{}, err
 		}
 	}
@@ -157,9 +157,9 @@ func (r *Repository) unreachable(ctx context.Context, err error) error {
 		WithHint("check the network and Git's credentials, or set capture.self_contained"))
 }
 
-// checkRemote shows that the prerequisites are on the remote's default branch or under its tags. That a server still
+// CheckRemote shows that the prerequisites are on the remote's default branch or under its tags. That a server still
 // gives out a commit proves nothing: it may be about to collect it.
-func (r *Repository) checkRemote(ctx context.Context) error {
+func (r *Repository) CheckRemote(ctx context.Context) error {
 	if len(r.Prerequisites) == 0 {
 		return nil
 	}

@@ -82,6 +82,7 @@ func (p *Publisher) chooseLine(ctx context.Context, adopt bool) error {
 		// A new name fences a copy of this VM too.
 		err = p.setOwnership(ownership{Writer: snapshot.NewID(), From: p.main.Head.Writer, Known: []string{p.main.Head.Newest()}})
 		p.side = nil
+		p.forgetTurns()
 		p.setFenced(err != nil)
 	default:
 		if p.side == nil {

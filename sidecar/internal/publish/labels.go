@@ -4,27 +4,30 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/tuck/tuck/journal"
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// Label asks for a save's snapshot to be labelled. The session gives it its number.
+// Label asks for a save's snapshot to be labelled as the start or the end of a turn. The publisher numbers the turns.
 type Label struct {
 	Kind snapshot.LabelKind
-	// Agent is whose turn starts or ends.
-	Agent string
-	// Target is the snapshot that a rewind goes back to. It is labelled along with the undo, so the save cannot evict it.
-	Target string
-	// Again gives an undo the number of the last rewind, which did not finish.
-	Again bool
+	// Agent is whose turn it is. At a start, Prompt is what the user asked, and Dir is as in [snapshot.Turn].
+	Agent, Prompt string
+	Dir           api.Path
+	// Restart, if not 0, is an open turn whose start moves to this snapshot.
+	Restart int
 
-	// token tells one turn's start or end from another, before either has a number.
-	token string
+	// Token tells one start or end from another before either has a number, and Time is when it was reported.
+	// [Publisher.ExpectLabels] sets both.
+	Token string
+	Time  time.Time
 }
 
-// labelRecord is what this VM knows of labels and the store may not.
-type labelRecord struct {
+// Labels is what this machine knows of turns and rewinds, and the store may not.
+type Labels struct {
 	// Open has the number of each agent's turn, until it ends.
 	Open map[string]int `json:"open,omitempty"`
 	// Waiting has, by snapshot, the labels that go with the next write of the head. So a turn that starts with nothing
@@ -32,16 +35,20 @@ type labelRecord struct {
 	Waiting map[string][]snapshot.Label `json:"waiting,omitempty"`
 	// Started is the token of the last turn's start that got a snapshot.
 	Started string `json:"started,omitempty"`
+	// Given has the labels of the kept turns by their tokens, so that a fuller snapshot of the same state can take them.
+	Given map[string]snapshot.Label `json:"given,omitempty"`
 
-	// given has the labels of the kept turns by their tokens, so that a fuller snapshot of the same state can take them.
-	given map[string]snapshot.Label
+	// Timeline has this machine's turns and, once Joined is set, the store's. Unstored means that the store's copy is behind.
+	Timeline snapshot.Timeline `json:"timeline,omitzero"`
+	Joined   bool              `json:"joined,omitempty"`
+	Unstored bool              `json:"unstored,omitempty"`
 }
 
 // labeller numbers the turns and the rewinds.
 type labeller struct {
 	state  *journal.State
 	key    string
-	record labelRecord
+	record Labels
 	// expectedStart is the token of the last turn's start that this process was asked to capture.
 	expectedStart atomic.Pointer[string]
 }
@@ -52,7 +59,7 @@ func (p *Publisher) ExpectLabels(labels []Label) []Label {
 	l, labels := &p.labels, slices.Clone(labels)
 	for i := range labels {
 		token := snapshot.NewID()
-		labels[i].token = token
+		labels[i].Token, labels[i].Time = token, time.Now().UTC()
 		if labels[i].Kind == snapshot.TurnStart {
 			l.expectedStart.Store(&token)
 			_ = l.state.Put(l.key+"/expected", token) // on a full disk only a restart forgets it
@@ -61,14 +68,13 @@ func (p *Publisher) ExpectLabels(labels []Label) []Label {
 	return labels
 }
 
-// WaitingLabels returns, by snapshot, the labels that the head does not have yet.
-func (p *Publisher) WaitingLabels() map[string][]snapshot.Label { return p.labels.record.Waiting }
+// Labels returns the record, whose maps must not be changed.
+func (p *Publisher) Labels() Labels { return p.labels.record }
 
-// RecordedLabels is WaitingLabels as the state database has it, and needs no lock.
-func (p *Publisher) RecordedLabels() map[string][]snapshot.Label {
-	var book labelRecord
-	_, _ = p.labels.state.Get(p.labels.key, &book) // without it, the head's labels must do
-	return book.Waiting
+// RecordedLabels is Labels as the state database has it, and needs no lock.
+func (p *Publisher) RecordedLabels() (record Labels) {
+	_, _ = p.labels.state.Get(p.labels.key, &record) // without it, the head's labels must do
+	return record
 }
 
 // LastStartLost reports whether the start of the last turn got no snapshot.
@@ -82,50 +88,47 @@ func (p *Publisher) LastStartLost() bool {
 	return *token != "" && *token != l.record.Started
 }
 
-// with returns the book once a snapshot that head lists has been given labels.
-func (b labelRecord) with(head snapshot.Head, id string, labels []Label, keep int) labelRecord {
-	next := labelRecord{Open: map[string]int{}, Waiting: map[string][]snapshot.Label{}, Started: b.Started, given: map[string]snapshot.Label{}}
-	maps.Copy(next.given, b.given)
-	maps.Copy(next.Open, b.Open)
-	maps.Copy(next.Waiting, b.Waiting)
-	add := func(id string, kind snapshot.LabelKind, number int) {
-		next.Waiting[id] = append(slices.Clip(next.Waiting[id]), snapshot.Label{Kind: kind, Number: number})
-	}
-	for _, label := range labels {
-		known := head.Relabelled(next.Waiting, keep)
-		number := known.LastNumber(label.Kind) + 1
-		if given, found := next.given[label.token]; found {
-			add(id, given.Kind, given.Number)
-			continue
-		}
-		switch label.Kind {
-		case snapshot.TurnStart:
-			maps.DeleteFunc(next.given, func(_ string, given snapshot.Label) bool { return given.Number <= number-keep })
-			next.give(label, number)
-			maps.DeleteFunc(next.Open, func(_ string, open int) bool { return open <= number-keep })
-			next.Open[label.Agent], next.Started = number, label.token
-			add(id, label.Kind, number)
-		case snapshot.TurnEnd:
-			if open, found := next.Open[label.Agent]; found {
-				delete(next.Open, label.Agent)
-				next.give(label, open)
-				add(id, label.Kind, open)
-			}
-		default:
-			if label.Again {
-				number = max(1, number-1)
-			}
-			add(id, snapshot.RewindUndo, number)
-			add(label.Target, snapshot.RewindTarget, number)
-		}
-	}
-	return next
+func cloned[Value any](m map[string]Value) map[string]Value {
+	clone := map[string]Value{}
+	maps.Copy(clone, m)
+	return clone
 }
 
-func (b labelRecord) give(label Label, number int) {
-	if label.token != "" {
-		b.given[label.token] = snapshot.Label{Kind: label.Kind, Number: number}
+// with returns the record once a snapshot that head lists has been given labels.
+func (r Labels) with(head snapshot.Head, id string, labels []Label, keep int) Labels {
+	r.Open, r.Waiting, r.Given = cloned(r.Open), cloned(r.Waiting), cloned(r.Given)
+	for _, label := range labels {
+		given, moves := r.Given[label.Token]
+		open, isOpen := r.Open[label.Agent]
+		switch {
+		case moves:
+		case label.Restart > 0:
+			given = snapshot.Label{Kind: snapshot.TurnStart, Number: label.Restart}
+		case label.Kind == snapshot.TurnStart:
+			known := head.Relabelled(r.Waiting, keep)
+			number := max(known.LastNumber(label.Kind), r.Timeline.LastTurn()) + 1
+			maps.DeleteFunc(r.Given, func(_ string, given snapshot.Label) bool { return given.Number <= number-keep })
+			maps.DeleteFunc(r.Open, func(_ string, open int) bool { return open <= number-keep })
+			given, r.Open[label.Agent], r.Started = snapshot.Label{Kind: label.Kind, Number: number}, number, label.Token
+			r.Timeline = r.Timeline.Edit(number, func(t *snapshot.Turn) { t.Agent, t.Prompt, t.Dir = label.Agent, label.Prompt, label.Dir }).Last(keep)
+		case isOpen:
+			delete(r.Open, label.Agent)
+			given = snapshot.Label{Kind: label.Kind, Number: open}
+		default:
+			continue
+		}
+		if r.Waiting[id], r.Unstored = append(slices.Clip(r.Waiting[id]), given), true; label.Token != "" {
+			r.Given[label.Token] = given
+		}
+		r.Timeline = r.Timeline.Edit(given.Number, func(t *snapshot.Turn) {
+			if t.Work = nil; given.Kind == snapshot.TurnStart {
+				t.Start, t.Started = id, label.Time
+			} else {
+				t.End, t.Ended = id, label.Time
+			}
+		})
 	}
+	return r
 }
 
 // needHead reports whether a save must write the head for its labels' sake, though nothing else has changed.
@@ -140,16 +143,17 @@ func (l *labeller) needHead(labels []Label) bool {
 // retaining returns the head to write, whose newest snapshot gets the labels, less the snapshots that are no longer
 // retained. Written must be called once the store has it.
 func (p *Publisher) retaining(head snapshot.Head, labels []Label) (next snapshot.Head, written func() (warnings []string)) {
-	book := p.labels.record.with(head, head.Newest(), labels, p.options.Turns)
+	record := p.labels.record.with(head, head.Newest(), labels, p.options.Turns)
 	head = p.pins.applied(p.options.Session, head, head.Snapshots[0].RecoveryPoint)
-	next = head.Relabelled(book.Waiting, p.options.Turns)
+	next = head.Relabelled(record.Waiting, p.options.Turns)
 	newest := next.Snapshots[0]
 	next.Snapshots = next.Snapshots[1:]
-	return next.With(newest, p.keep()), func() []string {
-		if len(book.Waiting) == 0 && len(labels) == 0 {
+	return next.With(newest, p.keep(), p.snapshotsInUse()...), func() []string {
+		if len(record.Waiting) == 0 && len(labels) == 0 {
 			return nil
 		}
-		return p.labels.set(labelRecord{Open: book.Open, Started: book.Started, given: book.given})
+		record.Waiting = nil
+		return p.labels.set(record)
 	}
 }
 
@@ -161,10 +165,21 @@ func (p *Publisher) labelLater(labels []Label) (warnings []string) {
 	return p.labels.set(p.labels.record.with(p.base.line.Head, p.base.manifest.ID, labels, p.options.Turns))
 }
 
+// LabelRewind labels the state before a rewind and the snapshot that it goes back to, without a request.
+func (p *Publisher) LabelRewind(head snapshot.Head, undo, target string) (warnings []string) {
+	r := p.labels.record
+	known := head.Relabelled(r.Waiting, p.options.Turns)
+	number := known.LastNumber(snapshot.RewindUndo) + 1
+	r.Waiting = cloned(r.Waiting)
+	r.Waiting[undo] = append(slices.Clip(r.Waiting[undo]), snapshot.Label{Kind: snapshot.RewindUndo, Number: number})
+	r.Waiting[target] = append(slices.Clip(r.Waiting[target]), snapshot.Label{Kind: snapshot.RewindTarget, Number: number})
+	return p.labels.set(r)
+}
+
 // set takes effect on a full disk too.
-func (l *labeller) set(book labelRecord) (warnings []string) {
-	l.record = book
-	if err := l.state.Put(l.key, book); err != nil {
+func (l *labeller) set(record Labels) (warnings []string) {
+	l.record = record
+	if err := l.state.Put(l.key, record); err != nil {
 		return []string{"a restart would forget which turns are open: " + err.Error()}
 	}
 	return nil

@@ -38,7 +38,8 @@ type Options struct {
 
 	State   *journal.State
 	Journal *journal.Journal
-	TempDir string
+	// WaitingDir keeps the starts and ends of turns until they are stored.
+	TempDir, WaitingDir string
 }
 
 // The records that a session has in the state database.
@@ -82,6 +83,7 @@ type shared struct {
 	transcript string
 	// works has the fingerprint of each snapshot that this process made.
 	works map[string]string
+	inUse []string
 }
 
 // Status is what is known of the session without a request.
@@ -106,13 +108,16 @@ func New(o Options) (*Publisher, error) {
 	_, labelsErr := o.State.Get(p.labels.key, &p.labels.record)
 	_, pinsErr := o.State.Get(o.key(pinsKey), &p.pins)
 	_, orderErr := o.State.Get(p.release.key, &p.release.waiting)
+	p.loadWaiting()
 	return p, errors.Join(ownershipErr, labelsErr, pinsErr, orderErr)
 }
 
-// Close stops the pieces that are on their way, and gives up the uploads that wait. It needs no lock.
+// Close stops the pieces that are on their way, and leaves the turns that wait for the next process. It needs no lock.
 func (p *Publisher) Close() {
 	p.pieces.Stop()
-	p.queue.trim(0)
+	for _, u := range p.queue.waiting() {
+		u.Close()
+	}
 }
 
 // Lock waits for the publisher's lock, which is held across requests to the store.

@@ -64,10 +64,11 @@ func (q *queue) drop(u *Upload, failure error) {
 	if i := slices.Index(q.uploads, u); i >= 0 {
 		q.uploads, u.ended, u.failure = slices.Delete(q.uploads, i, i+1), true, failure
 		u.Close()
+		u.removeFiles()
 	}
 }
 
-// trim drops the uploads that do not fit in so many bytes. The newer ones have the first ownership record.
+// trim drops the uploads that do not fit in so many bytes. The newer ones get the room first.
 func (q *queue) trim(room int64) {
 	const leastSize = 32 << 10 // each also takes memory, and requests
 	for _, u := range slices.Backward(q.waiting()) {

@@ -45,6 +45,8 @@ func (t *Takeover) Fence(ctx context.Context, pins []Pin) error {
 // release event named, if there was one.
 func (t *Takeover) Commit(restored, released string, open, closed []Pin) error {
 	t.next.Restored, t.next.WokeOn = restored, released
+	t.publisher.queue.trim(0)
+	t.publisher.forgetTurns()
 	return errors.Join(t.publisher.setPins(pinRecord{Open: open}.closing(closed)), t.publisher.setOwnership(t.next))
 }
 

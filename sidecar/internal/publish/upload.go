@@ -28,6 +28,8 @@ type Upload struct {
 	// id names the snapshot and its payload, and packs names the copy of that payload in the state directory.
 	id, packs string
 	time      time.Time
+	// file, if not empty, is the upload's record in [Options.WaitingDir].
+	file string
 	// ended means that the upload has left the queue, and failure says why if it was not stored.
 	ended   bool
 	failure error
@@ -78,6 +80,9 @@ func (p *Publisher) HasBase() bool {
 // Enqueue adds the capture that a request gave, at a time, to those that wait. It needs no lock.
 func (p *Publisher) Enqueue(u *Upload, request capture.Request, at time.Time) {
 	u.id, u.packs, u.time = request.ID, request.ID, at.UTC()
+	if u.Keep {
+		p.keepOnDisk(u)
+	}
 	p.queue.add(u)
 }
 

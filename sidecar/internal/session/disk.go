@@ -144,6 +144,12 @@ func (d *Disk) scan(ctx context.Context, kind Kind, p *rounds) (err error) {
 		}
 		p.reached = audited
 	}
+	// A write through another name of a file raises its event in that name's directory, which may not be watched.
+	if marks := d.capturer.LinkedFiles(); len(marks) > 0 && (kind == Requested || len(p.terms.Labels) > 0) {
+		if _, err := d.capturer.Look(ctx, marks); err != nil {
+			return err
+		}
+	}
 	d.Kept.ObserveCaches(d.capturer.CacheDirs())
 	return d.tracker.LookAtWriters(ctx, d.capturer, writers())
 }

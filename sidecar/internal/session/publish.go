@@ -71,6 +71,9 @@ func (s *Session) publish(ctx context.Context, last *publish.Upload) error {
 	if len(receipts) > 0 || last != nil && err != nil {
 		_ = s.Disk.with(ctx, func() error { s.tidyCopies(); return nil }) // if ctx ends first, the next capture tidies
 	}
+	if labels := s.Publisher.Labels(); err == nil && len(receipts) > 0 && labels.Unstored && len(labels.Waiting) == 0 && !s.Publisher.TurnsWaiting() {
+		s.storeTimeline(ctx)
+	}
 	return err
 }
 

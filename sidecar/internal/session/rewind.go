@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -8,34 +9,40 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 )
 
-// Turn returns a turn's snapshots, once those that are waiting are stored. Number 0 is the last turn.
-func (s *Session) Turn(ctx context.Context, number int) (mirror.Turn, error) {
-	return askStore(ctx, s, func() (turn mirror.Turn, err error) {
-		if err := s.publish(ctx, nil); err != nil {
-			return turn, err
-		}
-		c, err := s.ownCatalog(ctx)
-		if err != nil {
-			return turn, err
-		}
-		if number == 0 && s.Publisher.LastStartLost() {
-			return turn, api.Errorf(api.CodeUnknownTurn, "the start of the last turn could not be saved").
-				WithHint("`tuck list` shows the snapshots that were; name one with --snapshot or --turn")
-		}
-		return c.Turn(number, s.Publisher.WaitingLabels())
-	})
+// RewindOptions says what to take back. Its request's paths are absolute.
+type RewindOptions struct {
+	api.RewindRequest
+	// Present is the snapshot that holds the disk, and Saved is when its save began.
+	Present string
+	Saved   time.Time
+	// Busy are the agents that are in a turn.
+	Busy []string
+	// Interrupted, if not empty, is the undo of a rewind that was cut off.
+	Interrupted string
+	LastTry     bool
+	// Begin is called before the first change.
+	Begin func(Rewound) error
+}
+
+// Rewound is what a rewind did, or is about to do.
+type Rewound struct {
+	rewind.Result
+	Target api.Snapshot
+	Turns  []api.Turn
+	// Restart are the open turns whose work so far the rewind has taken back, or that had done none.
+	Restart []int
 }
 
 // Resolve returns the ID of the snapshot that starts with a prefix.
 func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
 	return askStore(ctx, s, func() (id string, err error) {
-		c, err := s.ownCatalog(ctx)
+		c, err := s.options.sessions().CatalogOf(ctx, s.options.Name, s.Publisher.Main())
 		if err == nil {
 			_, id, err = c.Resolve(prefix)
 		}
@@ -43,76 +50,50 @@ func (s *Session) Resolve(ctx context.Context, prefix string) (string, error) {
 	})
 }
 
-// ownCatalog puts first the line that this VM saves to, whose turns are the ones that happened here.
-func (s *Session) ownCatalog(ctx context.Context) (*mirror.Catalog, error) {
-	main := s.Publisher.Main()
-	c, err := s.options.sessions().CatalogOf(ctx, s.options.Name, main)
-	if err != nil || s.Publisher.Writer() == "" || s.Publisher.Owns() {
-		return c, err
-	}
-	side := main.SideOf(s.Publisher.Writer())
-	if err := side.Refresh(ctx); err != nil || side.Head.Newest() == "" {
-		return c, err
-	}
-	for i, line := range c.Lines {
-		if line.Side() && line.Head.Newest() == side.Head.Newest() {
-			c.Lines[0], c.Lines[i] = line, c.Lines[0]
-		}
-	}
-	return c, nil
-}
-
-// RewindOptions says what to put back.
-type RewindOptions struct {
-	// Present is the snapshot that holds the disk, and Saved is when its save began.
-	Present, Target string
-	Saved           time.Time
-	// Paths are absolute.
-	Paths []string
-	// Begin is called before the first change. If there is nothing to change, that is only with Anyway set.
-	Begin  func(target api.Snapshot) error
-	Anyway bool
-	// Force goes back even to a snapshot of another project.
-	Force bool
-}
-
-// Rewind puts the workspace back to a snapshot, in place. Nothing is captured or stored meanwhile.
-func (s *Session) Rewind(ctx context.Context, o RewindOptions) (rewind.Result, error) {
+// Rewind takes turns back, or puts the workspace back to a snapshot. Nothing is captured or stored meanwhile.
+func (s *Session) Rewind(ctx context.Context, o RewindOptions) (Rewound, error) {
 	resume, err := s.pause(ctx)
 	if err != nil {
-		return rewind.Result{}, err
+		return Rewound{}, err
 	}
 	defer resume()
 	result, err := s.rewind(ctx, o)
+	if api.CodeOf(err) == api.CodeObjectsMissing || gitops.Refused(err) {
+		_ = os.RemoveAll(s.mirrors.Dir) // it borrows objects, and Git may have pruned them
+	}
 	return result, explain(err)
 }
 
-func (s *Session) rewind(ctx context.Context, o RewindOptions) (result rewind.Result, err error) {
-	c, err := s.ownCatalog(ctx)
+func (s *Session) rewind(ctx context.Context, o RewindOptions) (result Rewound, err error) {
+	c, err := s.newChoice(ctx, o)
 	if err != nil {
 		return result, err
 	}
-	present, err := c.Snapshot(ctx, o.Present)
+	target, turns, err := c.choose(ctx)
+	if err == nil && !o.Force {
+		err = s.waker.RefuseOtherProject(ctx, target.Manifest)
+	}
 	if err != nil {
 		return result, err
 	}
-	target, err := c.Snapshot(ctx, o.Target)
-	if err != nil {
-		return result, err
+	result.Target, result.Restart = target.Summary(), c.restart
+	for _, turn := range turns {
+		i, _ := findTurn(c.turns, turn.Number)
+		result.Turns = append(result.Turns, c.turns[i].Turn)
 	}
-	if !o.Force {
-		if err := s.waker.RefuseOtherProject(ctx, target.Manifest); err != nil {
-			return result, err
+	options := c.options
+	options.Turns, options.Spared = turns, s.spared(target.Transcript)
+	options.Interrupted, _ = c.catalog.Snapshot(ctx, cmp.Or(o.Interrupted, "-")) // without it, the undo is a new one
+	options.Begin = func(planned rewind.Result) error {
+		result.Result = planned
+		if err := o.Begin(result); err != nil {
+			return err
 		}
+		s.outcomes.notify(s.Publisher.LabelRewind(c.present.Line.Head, o.Present, target.ID)...)
+		return nil
 	}
-	s.mirrors.Keep(present, target)
-	result, err = rewind.Rewind(ctx, &s.mirrors, present, target, rewind.Options{
-		Places: s.mirrors.Places, Paths: o.Paths, Saved: o.Saved, Vault: s.dir.path(vaultDir),
-		Spared: s.spared(target.Transcript), OpenRoot: s.Disk.openAsAgent,
-		Begin: func() error { return o.Begin(target.Summary()) }, Anyway: o.Anyway,
-	})
-	if err != nil && api.CodeOf(err) != api.CodeUsage {
-		_ = os.RemoveAll(s.mirrors.Dir) // it borrows objects, and Git may have pruned them
+	if result.Result, err = rewind.Rewind(ctx, &s.mirrors, c.present, target, options); err == nil && !o.DryRun && len(o.Paths) == 0 {
+		s.outcomes.notify(s.Publisher.SetTimeline(c.afterwards(target, result))...)
 	}
 	return result, err
 }

@@ -62,8 +62,9 @@ type Options struct {
 	Log    *slog.Logger
 	OnSave func(saved api.Saved, took time.Duration, err error)
 
-	// waiting are labels for a reader to add to the store's.
-	waiting map[string][]snapshot.Label
+	// own is what a sidecar knows of the turns and the store may not, and fenced means that the store's are another machine's.
+	own    publish.Labels
+	fenced bool
 }
 
 func (o Options) sessions() mirror.Sessions {
@@ -118,7 +119,7 @@ func Open(o Options) (*Session, error) {
 	var publishErr error
 	s.Publisher, publishErr = publish.New(publish.Options{
 		Session: o.Name, Store: o.Store, Location: o.StoreName, Keys: o.Identities, AllowClear: o.AllowClear, DerivedName: o.DerivedName,
-		Keep: o.Keep, Turns: o.Turns, MaxFile: o.Limits.File, State: dir.state, Journal: dir.journal, TempDir: dir.path(tempDir),
+		Keep: o.Keep, Turns: o.Turns, MaxFile: o.Limits.File, State: dir.state, Journal: dir.journal, TempDir: dir.path(tempDir), WaitingDir: dir.path(waitingDir),
 	})
 	s.Disk, err = newDisk(o, dir)
 	if err = errors.Join(publishErr, err); err != nil {

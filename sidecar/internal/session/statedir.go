@@ -27,6 +27,7 @@ const (
 	replacedDir = "replaced"
 	vaultDir    = "rewound"
 	stageDir    = "filling"
+	waitingDir  = "waiting"
 )
 
 const trimAfter = 2 * time.Second

@@ -46,8 +46,8 @@ func List(ctx context.Context, o Options) ([]api.Snapshot, error) {
 // catalog reads the session's lines, and adds the labels that are waiting.
 func (o Options) catalog(ctx context.Context) (*mirror.Catalog, error) {
 	c, err := o.sessions().Catalog(ctx, o.Name)
-	for i := 0; err == nil && len(o.waiting) > 0 && i < len(c.Lines); i++ {
-		c.Lines[i].Head = c.Lines[i].Head.Relabelled(o.waiting, o.Turns)
+	for i := 0; err == nil && len(o.own.Waiting) > 0 && i < len(c.Lines); i++ {
+		c.Lines[i].Head = c.Lines[i].Head.Relabelled(o.own.Waiting, o.Turns)
 	}
 	return c, err
 }
@@ -103,7 +103,9 @@ func (o Options) diff(ctx context.Context, c *mirror.Catalog, mirrors *mirror.Ca
 		return diff, err
 	}
 	diff.From = older.ID
-	diff.Changes, err = mirrors.Diff(ctx, older, newer, only, patch)
+	if diff.Changes, err = mirrors.Diff(ctx, older, newer, only, patch); err == nil && only.WithoutHome && patch == nil {
+		diff.Work, err = mirrors.Work(ctx, older, newer)
+	}
 	return diff, err
 }
 

@@ -18,7 +18,7 @@ func (s *Session) Reading(ctx context.Context) (o Options, err error) {
 		err = s.withStore(ctx, func() error { return s.publish(ctx, nil) })
 	}
 	o = s.options
-	o.waiting = s.Publisher.RecordedLabels()
+	o.own, o.fenced = s.Publisher.RecordedLabels(), s.Publisher.Status().Fenced
 	return o, err
 }
 
@@ -34,10 +34,15 @@ func DiffTurn(ctx context.Context, o Options, number int, within []api.Path, pat
 		only.Names = append(only.Names, name)
 	}
 	return withMirrors(ctx, o, func(c *mirror.Catalog, mirrors *mirror.Cache) (api.Diff, error) {
-		turn, err := c.Turn(number, nil)
+		turns, err := o.turns(ctx, c)
 		if err != nil {
 			return api.Diff{}, err
 		}
+		i, err := findTurn(turns, number)
+		if err != nil {
+			return api.Diff{}, err
+		}
+		turn := turns[i]
 		if turn.End == "" && o.Workspace == "" {
 			return api.Diff{}, api.Errorf(api.CodeNoWorkspace, "turn %d has not ended, so it can only be compared with the workspace", turn.Number).
 				WithHint("name the workspace, or compare the snapshot " + turn.Start + " with a later one")

@@ -81,11 +81,11 @@ func (h *Head) SleepsOn(id string) bool {
 }
 
 // With returns the head with a new snapshot. It keeps the newest keep, and beyond those the released ones, those with
-// labels or missing parts, the newest complete one and the newest recovery point.
-func (h Head) With(newest Entry, keep int) Head {
+// labels or missing parts, the newest complete one, the newest recovery point, and those that are in use.
+func (h Head) With(newest Entry, keep int, inUse ...string) Head {
 	var kept []Entry
 	for i, e := range slices.Insert(slices.Clone(h.Snapshots), 0, newest) {
-		if i < keep || h.pins(e) || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
+		if i < keep || h.pins(e) || slices.Contains(inUse, e.ID) || !slices.ContainsFunc(kept, func(newer Entry) bool { return newer.AsGoodAs(e) }) {
 			kept = append(kept, e)
 		}
 	}

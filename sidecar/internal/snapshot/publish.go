@@ -182,6 +182,9 @@ func (l *Line) withdraw(ctx context.Context, id string) {
 // needed returns the listed objects that the head needs.
 func (l *Line) needed() map[string]store.Object {
 	needed := map[string]store.Object{headKey: l.objects[headKey]}
+	if timeline, listed := l.objects[timelineKey]; listed {
+		needed[timelineKey] = timeline
+	}
 	for _, e := range l.Head.Snapshots {
 		needed[manifestKey(e.ID)] = l.objects[manifestKey(e.ID)]
 		for _, id := range e.Payloads {

@@ -29,6 +29,7 @@ func (s *Server) table() []route {
 		{http.MethodGet, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Prompts.Latest() })},
 		{http.MethodPost, "/v1/prompt", answer(func(*http.Request) (api.Briefing, error) { return s.Prompts.Take(time.Now()) })},
 		{http.MethodGet, "/v1/snapshots", answer(s.list)},
+		{http.MethodGet, "/v1/turns", answer(s.turns)},
 		{http.MethodGet, "/v1/snapshot", answer(s.show)},
 		{http.MethodGet, "/v1/diff", answer(s.diff)},
 		{http.MethodGet, "/v1/patch", s.patch},

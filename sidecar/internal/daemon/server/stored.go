@@ -13,12 +13,15 @@ import (
 // empty to means the workspace.
 type Stored interface {
 	List(ctx context.Context) ([]api.Snapshot, error)
+	Turns(ctx context.Context) ([]api.Turn, error)
 	Show(ctx context.Context, id string) (api.Shown, error)
 	Diff(ctx context.Context, from, to string, patch io.Writer) (api.Diff, error)
 	DiffTurn(ctx context.Context, turn int, paths []api.Path, patch io.Writer) (api.Diff, error)
 }
 
 func (s *Server) list(r *http.Request) ([]api.Snapshot, error) { return s.Stored.List(r.Context()) }
+
+func (s *Server) turns(r *http.Request) ([]api.Turn, error) { return s.Stored.Turns(r.Context()) }
 
 func (s *Server) show(r *http.Request) (api.Shown, error) {
 	return s.Stored.Show(r.Context(), r.URL.Query().Get("snapshot"))

@@ -84,7 +84,7 @@ func statusOf(code api.Code) int {
 		return http.StatusForbidden
 	case api.CodeUnknownRoute, api.CodeNoPrompt, api.CodeUnknownTurn, api.CodeUnknownSnapshot, api.CodeUnknownSession:
 		return http.StatusNotFound
-	case api.CodeOtherWorkspace, api.CodeFenced, api.CodeRestoreUnfinished, api.CodeAgentBusy:
+	case api.CodeOtherWorkspace, api.CodeFenced, api.CodeRestoreUnfinished, api.CodeAgentBusy, api.CodeConflict, api.CodeTurnUnclear:
 		return http.StatusConflict
 	case api.CodeRequestTooLarge:
 		return http.StatusRequestEntityTooLarge

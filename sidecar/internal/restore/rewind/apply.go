@@ -31,8 +31,9 @@ type applier struct {
 	unwritten, written map[string]bool
 }
 
-// order sorts changes into the steps that leave each repository usable at every moment: what stands in the way goes, the
-// directories are made, new files are written and then changed ones, and last what is left over goes.
+// order sorts changes into the steps that leave each repository usable at every moment. First the files go that are removed
+// outside Git's directories, which frees their room, and what stands in the way. Then the directories are made, and new files are
+// written before changed ones. What is left over goes last.
 func order(changes []change) (inTheWay, dirs, files, removed []change) {
 	var changed []change
 	replaced := ""
@@ -40,7 +41,7 @@ func order(changes []change) (inTheWay, dirs, files, removed []change) {
 		switch {
 		case c.From != nil && c.To != nil && c.From.IsDir() != c.To.IsDir():
 			inTheWay, replaced = append(inTheWay, c), c.Path
-		case c.To == nil && replaced != "" && paths.Within(c.Path, replaced):
+		case c.To == nil && (replaced != "" && paths.Within(c.Path, replaced) || !c.git && !c.From.IsDir() && c.From.Name != ".git"):
 			inTheWay = append(inTheWay, c)
 		case c.To == nil:
 			removed = append(removed, c)
@@ -69,10 +70,10 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 	}
 	put := func(c change) error { return a.write(ctx, c) }
 	remove := func(c change) error { return a.clear(ctx, c) }
-	err := each(inTheWay, remove)
+	err := a.each(inTheWay, remove)
 	for _, step := range []func() error{
-		func() error { return each(dirs, a.setDir) }, furnish,
-		func() error { return each(files, put) }, func() error { return each(removed, remove) },
+		func() error { return a.each(dirs, a.setDir) }, furnish,
+		func() error { return a.each(files, put) }, func() error { return a.each(removed, remove) },
 	} {
 		if err == nil {
 			err = step()
@@ -81,9 +82,14 @@ func (a *applier) apply(ctx context.Context, furnish func() error) error {
 	return err
 }
 
-func each(changes []change, do func(change) error) error {
+// each goes on past a file that cannot be changed, unless it is Git's.
+func (a *applier) each(changes []change, do func(change) error) error {
 	for _, c := range changes {
-		if err := do(c); err != nil {
+		err := do(c)
+		if errno, _ := errors.AsType[unix.Errno](err); !c.git && slices.Contains([]unix.Errno{unix.EBUSY, unix.EROFS, unix.EPERM, unix.EACCES}, errno) {
+			a.keep(c.Path, "it cannot be changed: "+errno.Error())
+			a.written[c.Path] = false
+		} else if err != nil && !a.isKept(c.Path) {
 			return fmt.Errorf("rewind %q: %w", c.Path, err)
 		}
 	}
@@ -99,8 +105,10 @@ func (a *applier) clear(ctx context.Context, c change) error {
 		return err
 	}
 	gone, err := a.remove(c.Path)
-	if !gone && c.To != nil {
-		a.kept = append(a.kept, c.Path)
+	if !gone && err == nil && !c.From.IsDir() {
+		err = unix.EBUSY
+	} else if !gone && c.To != nil {
+		a.keep(c.Path, "the directory that is there now holds what no snapshot does")
 		delete(a.unwritten, c.Path)
 	}
 	return err
@@ -164,10 +172,19 @@ func (a *applier) write(ctx context.Context, c change) error {
 	case edited != nil:
 		return a.putBytes(c.Path, mode, edited)
 	}
-	return a.put(c.Path, func(root *os.Root, temp string) error {
-		_, err := write.File(root, temp, c.To.Entry, func(w io.Writer) error { return a.to.Copy(ctx, c.To, w) })
+	n := c.To
+	fill := func(w io.Writer) error { return a.to.Copy(ctx, n, w) }
+	err = a.put(c.Path, func(root *os.Root, temp string) error {
+		_, err := write.File(root, temp, c.To.Entry, fill)
 		return err
 	})
+	// A mounted file cannot be replaced, and a full disk may have no room for two versions. The undo holds this one.
+	if !c.git && isFile(c.From) && (errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOSPC) && c.From.Link == 0) {
+		again := *n.Part
+		n = &mirror.Node{Entry: n.Entry, Part: &again} // the first reading has used up the part's bytes
+		return a.overwrite(c.Path, mode, fill)
+	}
+	return err
 }
 
 // link makes a file another name of one that is in place already, if the target has it so.

@@ -47,7 +47,7 @@ func withSecrets(saved, present string) string {
 	return strings.Join(append(lines, added...), "")
 }
 
-// vault is a private directory that keeps the configs of the repositories that a rewind removed, for their secrets.
+// vault is a private directory that keeps the configs and credential files of the repositories that a rewind removed.
 type vault string
 
 // file is named by a config's path and what a snapshot has of it, so no other repository at that path gets its secrets.
@@ -67,8 +67,31 @@ func (v vault) keep(path string) error {
 	return os.WriteFile(v.file(path, scrubbed), config, 0o600)
 }
 
+// credential names the copy of a credential file in a Git directory, whose config must be in place.
+func (v vault) credential(path, gitDir string) string {
+	config, _ := os.ReadFile(filepath.Join(gitDir, "config")) // a repository may have none
+	return v.file(path, exclude.ScrubGitConfig(config))
+}
+
+// returnCredentials follows a plan. It gives the repositories that came back the credential files that they were removed with.
+func (v vault) returnCredentials(p *plan, d *disk) (err error) {
+	for path, gitDir := range p.credentials {
+		if secret, _ := os.ReadFile(v.credential(path, gitDir)); secret != nil && paths.Exists(filepath.Dir(path)) && !paths.Exists(path) {
+			err = errors.Join(err, d.putBytes(path, 0o600, secret))
+		}
+	}
+	return err
+}
+
 // keepConfigs goes before a plan is carried out.
 func (v vault) keepConfigs(p *plan, from *mirror.Tree) (err error) {
+	for path, gitDir := range p.credentials {
+		if secret, _ := os.ReadFile(path); secret != nil { // else its directory is about to be made
+			err = errors.Join(err, os.MkdirAll(string(v), 0o700), os.WriteFile(v.credential(path, gitDir), secret, 0o600))
+		} else if paths.Exists(path) {
+			err = errors.Join(err, fmt.Errorf("%q cannot be read", path))
+		}
+	}
 	for _, c := range p.changes {
 		if !c.From.IsGitDir() || c.To.IsDir() {
 			continue

@@ -2,12 +2,17 @@ package rewind
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"syscall"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/internal/fault"
 	"github.com/tuck/tuck/sidecar/internal/restore/write"
@@ -26,6 +31,8 @@ type disk struct {
 	modes map[string]fs.FileMode
 	// ready are the directories that are known to be writable.
 	ready map[string]bool
+	// touched are the paths that have been changed.
+	touched []string
 }
 
 func newDisk() *disk {
@@ -52,6 +59,7 @@ func (d *disk) locate(path string) (root *os.Root, name string, err error) {
 func (d *disk) enter(path string) (*os.Root, string, error) {
 	root, name, err := d.locate(path)
 	dir := filepath.Dir(path)
+	d.touched = append(d.touched, path)
 	if err != nil || d.ready[dir] {
 		return root, name, err
 	}
@@ -88,6 +96,59 @@ func (d *disk) put(path string, create func(root *os.Root, temp string) error) e
 func (d *disk) putBytes(path string, mode fs.FileMode, data []byte) error {
 	fault.Point("rewind.step")
 	return d.at(path, func(root *os.Root, name string) error { return write.Bytes(root, name, data, mode) })
+}
+
+// overwrite writes a file in place.
+func (d *disk) overwrite(path string, mode fs.FileMode, fill func(io.Writer) error) error {
+	return d.at(path, func(root *os.Root, name string) error {
+		f, err := root.OpenFile(name, os.O_WRONLY|os.O_TRUNC|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return err
+		}
+		_ = f.Chmod(mode) // a mounted file may be another user's
+		return errors.Join(fill(f), f.Close())
+	})
+}
+
+// announce makes an overlay notice that Git has written or removed files beneath it.
+func (d *disk) announce(files []string) (err error) {
+	for _, path := range files {
+		data, readErr := os.ReadFile(path)
+		if info, statErr := os.Lstat(path); readErr == nil && statErr == nil {
+			err = errors.Join(err, d.putBytes(path, info.Mode(), data))
+		} else if root, name, _ := d.locate(path); root != nil && errors.Is(statErr, fs.ErrNotExist) {
+			_ = root.Remove(name) // it is gone already, unless the overlay remembers it
+		}
+	}
+	return err
+}
+
+// flush makes the changes outlast a power cut. A few files are flushed one by one, so as not to wait for all that a build has written.
+func (d *disk) flush() (err error) {
+	const few = 200
+	files, flush := slices.Clone(d.touched), unix.Fsync
+	for _, path := range d.touched {
+		files = append(files, filepath.Dir(path))
+	}
+	if files = slices.Compact(slices.Sorted(slices.Values(files))); len(files) > few {
+		files, flush = slices.Collect(maps.Keys(d.roots)), unix.Syncfs
+	}
+	var group errgroup.Group
+	group.SetLimit(16) // a journal commits those that wait together
+	for _, path := range files {
+		group.Go(func() error {
+			fd, err := unix.Open(path, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+			if err != nil {
+				return nil // it was removed, or is a link: its directory is flushed
+			}
+			defer unix.Close(fd)
+			if err := flush(fd); err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.EROFS) {
+				return fmt.Errorf("flush %q: %w", path, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
 }
 
 // makeDir makes a directory, unless one is there.

@@ -1,10 +1,8 @@
 package rewind
 
 import (
-	"bytes"
+	"cmp"
 	"context"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,7 +18,7 @@ import (
 
 // staysInGitDir selects what says how things stand on a remote, what is recorded by other means, and LFS content, which
 // like objects is only ever added.
-func staysInGitDir(at pair) bool {
+func (p *planner) staysInGitDir(at pair) bool {
 	rel := at.Path[len(at.gitDir)+1:]
 	switch {
 	case at.To != nil && !at.To.InGitDir() && at.To.Part != nil: // the target saved it as plain files
@@ -30,7 +28,7 @@ func staysInGitDir(at pair) bool {
 	case !at.gitDirStays:
 		return false
 	}
-	tracking := gitops.Ref{Name: strings.TrimPrefix(rel, "logs/")}.Tracking()
+	tracking := gitops.Ref{Name: strings.TrimPrefix(rel, "logs/")}.Tracking() && usesReftable(p.From, at.gitDir) == usesReftable(p.To, at.gitDir)
 	return tracking || rel == "FETCH_HEAD" || rel == "shallow" || paths.Within(rel, "lfs") && at.To == nil
 }
 
@@ -43,11 +41,7 @@ type gitDir struct {
 	shared bool
 }
 
-func (g gitDir) indexDiffers() bool {
-	from, to := g.from, g.to
-	return !g.shared && (from == nil || from.Commit != to.Commit || from.Bare != to.Bare || !bytes.Equal(from.Undo, to.Undo) ||
-		!bytes.Equal(from.IndexDiff.Info, to.IndexDiff.Info) || !bytes.Equal(from.IndexDiff.Flags, to.IndexDiff.Flags))
-}
+func (g gitDir) indexDiffers() bool { return !g.shared && (g.from == nil || !sameIndex(g.from, g.to)) }
 
 // gitDirs returns the target's Git directories that can go back, and the paths of those on either side that cannot.
 func gitDirs(from, to *mirror.Tree) (dirs []gitDir, stuck []string) {
@@ -57,7 +51,7 @@ func gitDirs(from, to *mirror.Tree) (dirs []gitDir, stuck []string) {
 			now = nil
 		}
 		switch {
-		case p.Kind == snapshot.Worktree:
+		case p.Kind == snapshot.Worktree || p == now:
 		case p.Repo.Truncated || now != nil && (now.Repo.Truncated || now.Repo.Format != p.Repo.Format) || p.Rehomed && now == nil:
 			stuck = append(stuck, path)
 		default:
@@ -78,38 +72,74 @@ func gitDirs(from, to *mirror.Tree) (dirs []gitDir, stuck []string) {
 	return dirs, stuck
 }
 
-// setRefs has Git set the refs that files cannot: the branches of one worktree in a shared directory, and the
-// remote-tracking refs in a reftable, whose files hold every ref at once.
-func setRefs(ctx context.Context, d *disk, g gitDir, changes []change) (changed bool, err error) {
-	table := filepath.Join(g.path, "reftable", "tables.list")
-	var refs []gitops.Ref
-	switch {
-	case g.from == nil || g.to.Kind != snapshot.CommonDir:
-	case g.shared:
-		refs = differing(g.from.Refs, g.to.Refs, func(ref gitops.Ref) bool {
-			return slices.ContainsFunc(slices.Concat(g.from.Repo.Parts, g.to.Repo.Parts), func(p *mirror.Part) bool {
-				return p.Kind == snapshot.LinkedDir && string(p.Branch) == ref.Name
-			})
-		})
-	case slices.ContainsFunc(changes, func(c change) bool { return c.Path == table }):
-		refs = differing(g.to.Refs, g.from.Refs, gitops.Ref.Tracking)
+// ownBranch reports whether a ref in a shared directory is one that this workspace has had checked out.
+func (g gitDir) ownBranch(ref gitops.Ref) bool {
+	return slices.ContainsFunc(slices.Concat(g.from.Repo.Parts, g.to.Repo.Parts), func(p *mirror.Part) bool {
+		return p.Kind == snapshot.LinkedDir && string(p.Branch) == ref.Name
+	})
+}
+
+// commandsFor returns what Git has to do in a directory because files cannot, or nil.
+func (r *rewinding) commandsFor(g gitDir) *commands {
+	if !g.shared {
+		return r.commands[g.path]
 	}
-	if len(refs) == 0 {
-		return false, nil
+	c := &commands{refs: map[string]gitops.ID{}}
+	for _, ref := range differing(g.from.Refs, g.to.Refs, g.ownBranch) {
+		c.refs[ref.Name] = ref.ID
+	}
+	if len(c.refs) == 0 {
+		return nil
+	}
+	return c
+}
+
+// runGit follows the files. Besides the commands, it puts back the present's remote-tracking refs where a reftable has gone
+// back, since its files hold every ref at once.
+func (r *rewinding) runGit(ctx context.Context, d *disk, g gitDir) error {
+	table, c := filepath.Join(g.path, "reftable", "tables.list"), r.commandsFor(g)
+	retrack := g.from != nil && g.to.Kind == snapshot.CommonDir && slices.ContainsFunc(r.plan.changes, func(c change) bool { return c.Path == table })
+	if c == nil && !retrack {
+		return nil
 	}
 	repo, err := gitops.Open(ctx, g.path, "")
+	if err == nil && retrack {
+		var have []gitops.Ref
+		if have, err = repo.Refs(ctx); err == nil {
+			err = repo.SetRefs(ctx, differing(have, g.from.Refs, gitops.Ref.Tracking))
+		}
+	}
+	if err == nil && c != nil {
+		err = c.run(ctx, repo)
+	}
+	if err != nil || g.shared {
+		return err
+	}
+	// Git has written beneath an overlay, which must not go on showing the old files.
+	written := []string{table, g.path + "/HEAD", g.path + "/" + packedRefs, g.path + "/logs/" + gitops.StashRef, g.path + "/" + gitops.StashRef}
+	for name := range cmp.Or(c, &commands{}).refs {
+		written = append(written, g.path+"/"+name)
+	}
+	return d.announce(written)
+}
+
+func (c *commands) run(ctx context.Context, repo *gitops.Repo) (err error) {
+	var refs []gitops.Ref
+	for name, id := range c.refs {
+		refs = append(refs, gitops.Ref{Name: name, ID: id})
+	}
+	if c.head != nil && c.head.Branch == "" {
+		refs = append(refs, gitops.Ref{Name: "HEAD", ID: c.head.Commit})
+	} else if c.head != nil {
+		err = repo.SetBranch(ctx, string(c.head.Branch))
+	}
 	if err == nil {
 		err = repo.SetRefs(ctx, refs)
 	}
-	if err != nil || g.shared {
-		return true, err
+	for i := 0; err == nil && i < len(c.stashes); i++ {
+		err = repo.EditStash(ctx, c.stashes[i].add, c.stashes[i].drop)
 	}
-	// Git has written beneath an overlay, which must not go on showing the old list.
-	list, err := os.ReadFile(table)
-	if err != nil {
-		return true, err
-	}
-	return true, d.putBytes(table, fs.FileMode(0o666&^g.to.Umask), list)
+	return err
 }
 
 // differing returns the updates that make the selected refs as wanted.

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // buildIndex returns the target's index, with the statuses that the present one has for the same blobs, so that Git
@@ -84,8 +83,12 @@ func (a *applier) refresh(ctx context.Context, worktree string, e *gitops.IndexE
 		return err
 	}
 	// A file that was kept, or has been written since the save, may hold anything.
-	if !slices.ContainsFunc(a.kept, func(kept string) bool { return paths.Within(path, kept) }) && (a.written[path] || st.Ctim.Nano() <= a.saved.UnixNano()) {
+	if !a.isKept(path) && (a.written[path] || st.Ctim.Nano() <= a.saved.UnixNano()) {
 		e.Stat = gitops.StatOf(&st)
 	}
 	return nil
+}
+
+func (p *plan) isKept(path string) bool {
+	return path != "/" && len(p.kept) > 0 && (p.kept[path] != "" || p.isKept(filepath.Dir(path)))
 }

@@ -1,16 +1,23 @@
 package rewind
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/save/database"
+	"github.com/tuck/tuck/sidecar/internal/scan/tree"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -26,22 +33,31 @@ type change struct {
 type plan struct {
 	// changes has each directory before what is in it.
 	changes []change
-	// kept are the paths that would change, but for something that a snapshot does not hold.
-	kept []string
+	// kept says, of each path that should go back and cannot, why not.
+	kept map[string]string
+	// credentials are the files that no snapshot holds in the Git directories that are removed or made, with those directories.
+	credentials map[string]string
 }
 
-// planner compares the snapshot of the present with the one to go back to.
+const (
+	reasonInUse   = "a process has it open; stop that, and rewind again"
+	reasonChanged = "it is no longer as it was just saved"
+	reasonUnnamed = "the earlier snapshot does not name all that it left out"
+)
+
+func (p *plan) keep(path, why string) { p.kept[path] = cmp.Or(p.kept[path], why) }
+
+// planner compares the snapshot of the present with the tree to go back to.
 type planner struct {
 	mirror.Comparison
-	// chosen, if not empty, are the only paths that go back.
-	chosen []string
+	Options
 	// spared selects the paths that never change.
 	spared func(path string) bool
-	// saved is when the save of the present began.
-	saved time.Time
 	// wholeDirs are the directories met so far that only work with all of their files.
 	wholeDirs map[string]bool
-	plan
+	// vanished means that something which the target had no room for is no longer in its place.
+	vanished bool
+	*plan
 }
 
 // pair is one path on both sides.
@@ -57,14 +73,14 @@ type pair struct {
 }
 
 // isChosen takes a database's logs along with it.
-func (p *planner) isChosen(path string) bool {
-	return len(p.chosen) == 0 || slices.ContainsFunc(p.chosen, func(chosen string) bool {
+func (o Options) isChosen(path string) bool {
+	return len(o.Paths) == 0 || slices.ContainsFunc(o.Paths, func(chosen string) bool {
 		return paths.Within(path, chosen) || database.Of(path) == chosen && isDatabase(chosen)
 	})
 }
 
-func (p *planner) leadsToChosen(path string) bool {
-	return slices.ContainsFunc(p.chosen, func(chosen string) bool { return paths.Within(chosen, path) })
+func (o Options) leadsToChosen(path string) bool {
+	return slices.ContainsFunc(o.Paths, func(chosen string) bool { return paths.Within(chosen, path) })
 }
 
 // compareAt plans for the part at a path, and all beneath it.
@@ -78,11 +94,10 @@ func (p *planner) compare(ctx context.Context, at pair) error {
 	}
 	chosen := p.isChosen(at.Path) || filepath.Base(at.Path) == tempName
 	switch {
-	case !chosen && !p.leadsToChosen(at.Path), len(p.chosen) > 0 && (at.git || filepath.Base(at.Path) == ".git"):
+	case !chosen && !p.leadsToChosen(at.Path), len(p.Paths) > 0 && (at.git || filepath.Base(at.Path) == ".git"):
 		return nil
 	case at.From.IsGitDir() && !at.To.IsDir():
-		p.removeGitDir(at)
-		return nil
+		return p.removeGitDir(ctx, at)
 	case at.From.IsDir() || at.To.IsDir():
 		return p.compareDirs(ctx, at, chosen)
 	case !chosen:
@@ -95,18 +110,29 @@ func (p *planner) compare(ctx context.Context, at pair) error {
 	return err
 }
 
-// removeGitDir takes the objects along, so the snapshot of the present must hold all of the repository.
-func (p *planner) removeGitDir(at pair) {
-	if at.unseen || !p.From.RecoveryPoint || at.From.Part.Repo.Truncated {
-		p.kept = append(p.kept, at.Path)
-		return
+// removeGitDir takes the objects along, so the snapshot of the present must hold all of the repository but its credentials.
+func (p *planner) removeGitDir(ctx context.Context, at pair) error {
+	whole := !at.unseen && p.From.RecoveryPoint && !at.From.Part.Repo.Truncated
+	credentials := map[string]string{}
+	err := p.Walk(ctx, mirror.Pair{Path: at.Path, From: at.From}, func(inner mirror.Pair) {
+		if inner.FromOmitted == api.ReasonCredential {
+			credentials[inner.Path] = at.Path
+		} else {
+			whole = whole && (inner.FromOmitted == "" || inner.FromOmitted == api.ReasonSpecial)
+		}
+	})
+	if !whole {
+		p.keep(at.Path, "a snapshot lacks some of this repository, so removing it could not be undone")
+		return err
 	}
 	p.changes = append(p.changes, at.change)
+	maps.Copy(p.credentials, credentials)
+	return err
 }
 
 func (p *planner) sameFile(ctx context.Context, at pair) (bool, error) {
 	from, to := at.From, at.To
-	if from == nil || to == nil {
+	if from == nil || to == nil || from == to {
 		return from == to, nil
 	}
 	if from.Kind != to.Kind || from.ID != to.ID || from.Form != to.Form || from.Perm != to.Perm && to.Kind != fs.ModeSymlink ||
@@ -127,11 +153,11 @@ func (p *planner) add(at pair) (added bool) {
 	switch {
 	case at.To == nil && at.unseen:
 		if p.To.Vague() {
-			p.kept = append(p.kept, at.Path)
+			p.keep(at.Path, reasonUnnamed)
 		}
 		return false
-	case !at.fresh && !undoable(at.change, p.saved):
-		p.kept = append(p.kept, at.Path)
+	case !at.fresh && !undoable(at.change, p.Saved):
+		p.keep(at.Path, reasonChanged)
 		return false
 	}
 	p.changes = append(p.changes, at.change)
@@ -147,7 +173,7 @@ func (p *planner) compareDirs(ctx context.Context, at pair, chosen bool) error {
 		}
 	case !chosen && from.IsDir(): // it holds what was chosen, and stays
 	case !chosen && from != nil:
-		p.kept = append(p.kept, at.Path)
+		p.keep(at.Path, "it is a file now, and was not among the paths")
 		return nil
 	case !p.add(at):
 		if !from.IsDir() {
@@ -171,7 +197,7 @@ func (p *planner) compareChildren(ctx context.Context, dir pair) error {
 	_, p.wholeDirs[dir.Path] = exclude.Whole(dir.Path, names)
 	for _, child := range children {
 		at := dir
-		if at.Pair = child; p.spared(at.Path) || at.git && staysInGitDir(at) || p.omitted(&at) {
+		if at.Pair = child; p.spared(at.Path) || at.git && p.staysInGitDir(at) || p.omitted(&at) {
 			continue
 		}
 		if err := p.compare(ctx, at); err != nil {
@@ -193,22 +219,46 @@ func (p *planner) omitted(at *pair) (stays bool) {
 	}
 	surprise := from == "" && !snapshot.ByRule(to) || to == "" && (!snapshot.ByRule(from) || at.To != nil && !at.To.IsDir())
 	if surprise && p.isChosen(at.Path) {
-		p.kept = append(p.kept, at.Path)
+		p.keep(at.Path, leftOut(from, to))
+	}
+	if gone := at.From == nil && from == ""; gone && at.git && to == api.ReasonCredential {
+		p.credentials[at.Path] = at.gitDir
+	} else if gone && !snapshot.ByRule(to) {
+		p.vanished = true
 	}
 	at.unseen = at.unseen || to != ""
 	dirOrAbsent := func(n *mirror.Node) bool { return n == nil || n.IsDir() }
 	return !dirOrAbsent(at.From) || !dirOrAbsent(at.To) || at.From == nil && at.To == nil
 }
 
-// files returns what became of each file that is not Git's own, by its path.
-func files(changes []change) (kinds map[string]string, git bool) {
-	kinds = map[string]string{}
-	for _, c := range changes {
-		if git = git || c.git; !c.git && c.Kind() != "" {
-			kinds[c.Path] = c.Kind()
+// leftOut words why a path cannot go back that the present's snapshot, or the earlier one, left out.
+func leftOut(now, then api.Reason) string {
+	if then != "" {
+		return fmt.Sprintf("the earlier snapshot left it out (%s)", strings.ReplaceAll(string(then), "_", " "))
+	}
+	return fmt.Sprintf("it is not saved as it is now (%s), so replacing it could not be undone", strings.ReplaceAll(string(now), "_", " "))
+}
+
+// keepRenamed takes out of the plan the removal of files that are older than the target, and whose bytes come back nowhere. They
+// may be what the target had no room for, under a new name.
+func (p *planner) keepRenamed(since time.Time) {
+	returning := map[gitops.ID]bool{}
+	for _, c := range p.changes {
+		if c.To != nil {
+			returning[c.To.ID] = true
 		}
 	}
-	return kinds, git
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool {
+		if c.git || c.To != nil || !isFile(c.From) || returning[c.From.ID] {
+			return false
+		}
+		times, _ := tree.TimesOf(c.Path)
+		renamed := times.Mtime < since.UnixNano() || times.Born != 0 && times.Born < since.UnixNano()
+		if renamed {
+			p.keep(c.Path, "it may be the new name of data that the earlier snapshot had no room for")
+		}
+		return renamed
+	})
 }
 
 // rewound reports whether a repository has a part in a root that goes back.

@@ -1,22 +1,24 @@
-// Package rewind puts a workspace back to a snapshot, in place.
+// Package rewind takes turns back, or puts a workspace back to a snapshot, in place.
 //
-// It saves the present first, and then writes the difference between that snapshot and the target. So it costs what
-// differs, it can be taken back by a rewind to the first snapshot, and a rewind that was killed completes when it is run
-// again. A restore, which must trust nothing of its target, compares the whole disk instead; the two share the mirror,
-// and the code that makes a file or an index of it.
+// The caller saves the present first. A rewind then works from snapshots alone, in three steps:
 //
-// It never replaces or removes what the snapshot of the present does not hold, nor what the target left out.
+//  1. It chooses a target tree. That is either a snapshot, or the present with the inverse of each turn merged in, newest first.
+//  2. It plans the difference between the present and the target.
+//  3. It checks that the disk is still as it was saved, and carries the plan out.
+//
+// So a rewind costs what differs, a conflict changes nothing, a rewind to the present's snapshot undoes it, and one that was
+// killed completes when it is run again. It never replaces or removes what the snapshot of the present cannot bring back, nor
+// what the target left out.
 package rewind
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -24,12 +26,19 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/scan/writers"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // Options says what goes back, and how the disk is reached.
 type Options struct {
 	Places mirror.Places
+	// Turns, oldest first, are taken back. With none, everything goes back to the target snapshot.
+	Turns []Turn
+	// DryRun only reports. LastTry lets files that changed after the save stay, where they would fail with [ErrChanged].
+	DryRun, LastTry bool
+	// Interrupted, if it has a manifest, is the state before a rewind that was cut off.
+	Interrupted mirror.Snapshot
 	// Paths, if any, are the only ones that go back. They are absolute and clean.
 	Paths []string
 	// Spared selects the absolute paths that never change, with all beneath them.
@@ -40,27 +49,27 @@ type Options struct {
 	Saved time.Time
 	// OpenRoot opens a directory as the agent sees it.
 	OpenRoot func(dir string) (*os.Root, error)
-	// Begin is called before the first change. If there is nothing to change, that is only with Anyway set.
-	Begin  func() error
-	Anyway bool
-}
-
-// Result is what a rewind did. Its paths are absolute.
-type Result struct {
-	// Files says of each whether it was "added", "modified" or "deleted".
-	Files map[string]string
-	// Git means that Git state changed.
-	Git      bool
-	Kept     []string
-	Warnings []string
+	// Begin is called before the first change, with what is planned.
+	Begin func(Result) error
 }
 
 // rewinding is one rewind.
 type rewinding struct {
 	Options
 	Result
+	// temp is a directory for scratch files, and openFiles returns those that are open for writing.
+	temp      string
+	openFiles func() []writers.File
+	// trees are the snapshots, by their IDs. From is the present, and to the target.
+	trees    map[string]*mirror.Tree
 	from, to *mirror.Tree
 	plan     plan
+	// stuck are the paths of the repositories that stay as they are.
+	stuck []string
+	// These come of taking turns back. Commands and stayed, the refs that do not go back, are by Git directory.
+	conflicts []string
+	commands  map[string]*commands
+	stayed    map[string][]string
 	// tops are the directories beneath which things go back. Unmatched are those of them that only one snapshot has.
 	tops, unmatched []string
 	gitDirs         []gitDir
@@ -69,48 +78,123 @@ type rewinding struct {
 	editor          editor
 }
 
-// Rewind makes the disk, which the snapshot present holds, as target has it.
-func Rewind(ctx context.Context, mirrors *mirror.Cache, present, target mirror.Snapshot, o Options) (Result, error) {
-	r := &rewinding{Options: o, indexes: map[string]*gitops.Index{}}
+func newRewinding(mirrors *mirror.Cache, o Options) *rewinding {
+	r := &rewinding{
+		Options: o, temp: mirrors.Dir, trees: map[string]*mirror.Tree{}, indexes: map[string]*gitops.Index{}, commands: map[string]*commands{},
+		stayed: map[string][]string{}, plan: plan{kept: map[string]string{}, credentials: map[string]string{}},
+	}
 	r.Places.Home, r.Places.Archives = "", nil
+	r.openFiles = sync.OnceValue(func() []writers.File {
+		open, _ := new(writers.Finder).Find(append([]string{filepath.Dir(o.Places.Workspace)}, o.Places.ExtraRoots...)...) // without /proc, none is known
+		return open
+	})
+	return r
+}
+
+// open reads some snapshots, but not the nested repositories that are the same in all of them.
+func (r *rewinding) open(ctx context.Context, mirrors *mirror.Cache, snapshots ...mirror.Snapshot) error {
+	differs := mirror.Differing(snapshots...)
+	for _, source := range snapshots {
+		if r.trees[source.ID] != nil {
+			continue
+		}
+		m, err := mirrors.OpenAvailable(ctx, source, func(repo *snapshot.Repository) bool {
+			return rewound(source.Manifest, repo) && (differs(repo) || slices.ContainsFunc(repo.Parts, func(p snapshot.Part) bool {
+				return p.At.Path == "" || r.leadsToChosen(r.Places.Path(source.Manifest, p.At))
+			}))
+		})
+		if err != nil {
+			return err
+		}
+		r.trees[source.ID] = m.Tree(r.Places.OnDisk)
+	}
+	return nil
+}
+
+func (r *rewinding) close() {
+	for _, t := range r.trees {
+		t.Close()
+	}
+}
+
+// Changed reports whether a turn did anything that a rewind could take back. What running programs write does not count.
+func Changed(ctx context.Context, mirrors *mirror.Cache, turn Turn, o Options) (changed bool, err error) {
+	o.Paths = nil
+	r := newRewinding(mirrors, o)
+	defer r.close()
+	if changed = len(r.unsavedChanges(turn)) > 0; changed || turn.Start.ID == turn.End.ID {
+		return changed, nil
+	}
+	if err := r.open(ctx, mirrors, turn.Start, turn.End); err != nil {
+		return false, err
+	}
+	start, end := r.trees[turn.Start.ID], r.trees[turn.End.ID]
+	changed = len(start.Missing)+len(end.Missing) > 0
+	for _, top := range r.topsOf(start, end) {
+		if !changed && err == nil && !r.Spared(top) {
+			changed, err = workDiffers(ctx, start, end, mirror.Comparison{From: start, To: end}.At(top), func(path string) bool {
+				return r.sparedWithin(path, top) || turn.foreign(worktreeOf(end, path)) || r.inUse(path)
+			})
+		}
+	}
+	return changed, err
+}
+
+// sparedWithin reports whether a path, or a directory between it and a top, never changes.
+func (r *rewinding) sparedWithin(path, top string) bool {
+	return path != top && (r.Spared(path) || r.sparedWithin(filepath.Dir(path), top))
+}
+
+// Rewind changes the disk, which the snapshot present holds. With turns to take back, target is the start of the oldest.
+func Rewind(ctx context.Context, mirrors *mirror.Cache, present, target mirror.Snapshot, o Options) (Result, error) {
+	r := newRewinding(mirrors, o)
+	defer r.close()
 	// The readers must outlast a caller that leaves once the changes have begun.
 	lasting, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	goOn := context.AfterFunc(ctx, stop)
-	for _, s := range []struct {
-		side   **mirror.Tree
-		source mirror.Snapshot
-	}{{&r.from, present}, {&r.to, target}} {
-		m, err := mirrors.OpenAvailable(lasting, s.source, func(repo *snapshot.Repository) bool { return rewound(s.source.Manifest, repo) })
-		if err != nil {
-			return Result{}, err
-		}
-		*s.side = m.Tree(r.Places.OnDisk)
-		defer (*s.side).Close()
+	snapshots, steps := []mirror.Snapshot{present, target}, []func(context.Context) error{r.checkPaths, r.chooseTarget, r.compare, r.prepareGit, r.reportRefs}
+	for _, turn := range o.Turns {
+		snapshots = append(snapshots, turn.Start, turn.End)
 	}
-	for _, step := range []func(context.Context) error{r.checkPaths, r.compare, r.prepareGit, r.fetchContent} {
+	if o.Interrupted.Manifest != nil {
+		snapshots, steps = append(snapshots, o.Interrupted), append(steps, r.checkResumed)
+	}
+	mirrors.Keep(snapshots...)
+	if err := r.open(lasting, mirrors, snapshots...); err != nil {
+		return Result{}, err
+	}
+	r.from, r.to = r.trees[present.ID], r.trees[target.ID]
+	if !o.DryRun {
+		steps = append(steps, r.fetchContent)
+	}
+	for _, step := range steps {
 		if err := step(lasting); err != nil {
 			return Result{}, err
 		}
 	}
-	if !goOn() {
-		return Result{}, context.Cause(ctx)
+	if r.reportFiles(); !goOn() || o.DryRun {
+		return r.Result, context.Cause(ctx)
 	}
 	err := r.apply(lasting)
 	return r.Result, err
 }
 
-// checkPaths refuses a path that is in neither snapshot, which is most often a mistyped one.
+// checkPaths refuses a path that is in no snapshot, which is most often a mistyped one.
 func (r *rewinding) checkPaths(ctx context.Context) error {
 	for _, path := range r.Paths {
-		now, nowErr := r.from.Find(ctx, path)
-		then, thenErr := r.to.Find(ctx, path)
-		switch err := errors.Join(nowErr, thenErr); {
-		case err != nil:
-			return err
-		case now.InGitDir() || then.InGitDir():
-			return api.Errorf(api.CodeUsage, "%q is Git's own, and goes back only as a whole", path).WithHint("rewind with no paths")
-		case now == nil && then == nil || r.Spared(path):
+		known := false
+		for _, t := range r.trees {
+			switch n, err := t.Find(ctx, path); {
+			case err != nil:
+				return err
+			case n.InGitDir():
+				return api.Errorf(api.CodeUsage, "%q is Git's own, and goes back only as a whole", path).WithHint("rewind with no paths")
+			default:
+				known = known || n != nil
+			}
+		}
+		if !known || r.Spared(path) {
 			return api.Errorf(api.CodeUsage, "%q is not among the files that a rewind to snapshot %s can put back", path, r.to.ID).
 				WithHint("check the path; home, transcripts, caches and whatever no snapshot holds stay as they are")
 		}
@@ -208,10 +292,14 @@ func (r *rewinding) apply(ctx context.Context) error {
 	if err := r.editor.vault.keepConfigs(&r.plan, r.from); err != nil {
 		return fmt.Errorf("keep the secrets of a repository that is to be removed: %w", err)
 	}
-	if r.Anyway || len(r.plan.changes)+len(r.indexes) > 0 {
-		if err := r.Begin(); err != nil {
-			return err
-		}
+	if len(r.plan.changes) == 0 && !r.Git && r.Interrupted.Manifest == nil {
+		return nil
+	}
+	if err := r.checkUnchanged(); err != nil {
+		return err
+	}
+	if err := r.Begin(r.Result); err != nil {
+		return err
 	}
 	err := a.apply(ctx, func() error {
 		for _, l := range r.lacking {
@@ -227,28 +315,19 @@ func (r *rewinding) apply(ctx context.Context) error {
 	if err == nil {
 		err = r.finishGit(ctx, a)
 	}
-	done := slices.DeleteFunc(r.plan.changes, func(c change) bool { return !c.From.IsDir() && filepath.Base(c.Path) == tempName })
-	var gitFiles bool
-	r.Files, gitFiles = files(done)
-	r.Git, r.Kept = r.Git || gitFiles, slices.Compact(slices.Sorted(slices.Values(r.plan.kept)))
-	maps.DeleteFunc(r.Files, func(path, _ string) bool {
-		_, kept := slices.BinarySearch(r.Kept, path)
-		return kept || strings.Contains(path, "/"+tempName+"/")
-	})
-	return errors.Join(err, a.setModes())
+	r.reportFiles()
+	return errors.Join(err, a.flush(), a.setModes())
 }
 
 func (r *rewinding) finishGit(ctx context.Context, a *applier) error {
 	for _, g := range r.gitDirs {
-		changed, err := setRefs(ctx, a.disk, g, r.plan.changes)
-		index := r.indexes[g.path]
-		if err == nil && index != nil {
+		err := r.runGit(ctx, a.disk, g)
+		if index := r.indexes[g.path]; err == nil && index != nil {
 			err = a.writeIndex(ctx, g, index)
 		}
-		r.Git = r.Git || changed || index != nil
 		if err != nil {
 			return fmt.Errorf("rewind %q: %w", g.path, err)
 		}
 	}
-	return nil
+	return r.editor.vault.returnCredentials(&r.plan, a.disk)
 }

@@ -74,7 +74,7 @@ func (w world) summary(result rewind.Result) string {
 	for path, kind := range result.Files {
 		names = append(names, kind+" "+path)
 	}
-	for _, path := range result.Kept {
+	for path := range result.Kept {
 		names = append(names, "kept "+path)
 	}
 	if slices.Sort(names); result.Git {
@@ -98,14 +98,14 @@ func TestWhatARewindPlans(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, c.before)
-			o := session.RewindOptions{Target: w.save(), Begin: func(api.Snapshot) error { return nil }}
+			o := session.RewindOptions{RewindRequest: api.RewindRequest{Snapshot: w.save()}, LastTry: true, Begin: func(session.Rewound) error { return nil }}
 			w.sh(c.work)
 			o.Saved, o.Present = time.Now(), w.save()
 			if w.sh(c.afterSave); c.only != "" {
-				o.Paths = []string{filepath.Join(w.dir, c.only)}
+				o.Paths = []api.Path{api.Path(filepath.Join(w.dir, c.only))}
 			}
 			result, err := w.Rewind(t.Context(), o)
-			if got := w.summary(result); err != nil || got != c.want {
+			if got := w.summary(result.Result); err != nil || got != c.want {
 				t.Errorf("got %q, %v; want %q", got, err, c.want)
 			}
 		})

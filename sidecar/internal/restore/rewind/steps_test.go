@@ -21,7 +21,7 @@ func TestChangesAreOrderedSoThatNoStepBreaksARepository(t *testing.T) {
 		return names + "| "
 	}
 	inTheWay, dirs, files, removed := order(changes)
-	if got := names(inTheWay) + names(dirs) + names(files) + names(removed); got != "c a/x a | c | c/z refs HEAD a | b/y b | " {
+	if got := names(inTheWay) + names(dirs) + names(files) + names(removed); got != "c b/y a/x a | c | c/z refs HEAD a | b | " {
 		t.Error(got)
 	}
 }

@@ -17,7 +17,7 @@ func (a *applier) ageOutputs(ctx context.Context) (err error) {
 		times := map[string]int64{}
 		var paths []string
 		for _, c := range a.changes {
-			if part.GitDir != "" && a.written[c.Path] && c.To.Part == part && c.To.Kind == 0 && c.To.Mtime != nil {
+			if part.GitDir != "" && a.written[c.Path] && c.To.Part.Key == part.Key && c.To.Kind == 0 && c.To.Mtime != nil {
 				times[c.To.Rel], paths = *c.To.Mtime, append(paths, c.To.Rel)
 			}
 		}

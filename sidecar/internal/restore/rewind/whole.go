@@ -25,8 +25,8 @@ func (p *planner) wholeOf(path string) (whole string) {
 }
 
 // keepWholes takes out of the plan all that only works whole, and cannot go back whole: a piece of it is kept, or a
-// process has one open, and would go on writing to a file that no longer has a name. It returns those that are in use.
-func (p *planner) keepWholes(roots []string) (inUse []string, err error) {
+// process has one open, and would go on writing to a file that no longer has a name.
+func (p *planner) keepWholes(openFiles func() []writers.File) {
 	wholes, changing := map[string]string{}, map[string]bool{}
 	for _, c := range p.changes {
 		if c.git {
@@ -37,22 +37,19 @@ func (p *planner) keepWholes(roots []string) (inUse []string, err error) {
 		}
 	}
 	if len(changing) == 0 {
-		return nil, nil
+		return
 	}
-	open, err := new(writers.Finder).Find(roots...)
-	stays := map[string]bool{}
-	for _, file := range open {
-		if whole := p.wholeOf(file.Path); changing[whole] {
-			stays[whole] = true
-		}
-	}
-	inUse = slices.Sorted(maps.Keys(stays))
-	for _, path := range p.kept {
+	stays := map[string]string{}
+	for path := range p.kept {
 		if whole := p.wholeOf(path); changing[whole] {
-			stays[whole] = true
+			stays[whole] = "it only works whole, and a part of it cannot go back"
 		}
 	}
-	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return stays[wholes[c.Path]] || stays[c.Path] })
-	p.kept = slices.AppendSeq(p.kept, maps.Keys(stays))
-	return inUse, err
+	for _, file := range openFiles() {
+		if whole := p.wholeOf(file.Path); changing[whole] {
+			stays[whole] = reasonInUse
+		}
+	}
+	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { return stays[wholes[c.Path]]+stays[c.Path] != "" })
+	maps.Copy(p.kept, stays)
 }

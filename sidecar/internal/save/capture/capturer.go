@@ -189,3 +189,6 @@ func (c *Capturer) Tidy(keep func(payload string) bool, idle bool) {
 		}
 	}
 }
+
+// LinkedFiles returns a mark for each file that has other names.
+func (c *Capturer) LinkedFiles() []layout.Mark { return c.disk.LinkedFiles() }

@@ -17,7 +17,7 @@ const stateName = "/"
 // record makes the repository's commits, sends all that they lead to, and returns its entry in the manifest. Its files
 // must have been read.
 func (b *bundle) record(ctx context.Context) (record snapshot.Repository, err error) {
-	record = snapshot.Repository{Key: b.key, Format: b.scratch.Format, Truncated: b.truncated}
+	record = snapshot.Repository{Key: b.key, Format: b.scratch.Format, Truncated: b.truncated || b.refsElsewhere() != ""}
 	var state []gitops.TreeEntry
 	var worktrees []gitops.ID
 	for i := range b.parts {

@@ -24,6 +24,11 @@ func (c *Capturer) describe(ctx context.Context, d *candidate, capture *Capture)
 	capture.parts = Stored{}
 	for _, b := range d.bundles {
 		skips, capture.Warnings = append(skips, b.skips...), append(capture.Warnings, b.warnings...)
+		if dir := b.refsElsewhere(); dir != "" {
+			skips = append(skips, api.Skip{Path: api.Path(dir), Reason: api.ReasonOutsideRoots, Tier: api.TierRepository})
+			capture.Warnings = append(capture.Warnings, fmt.Sprintf("the refs in %q lie outside their Git directory, where tuck cannot follow them: "+
+				"move them into it, and take the path out of extensions.refStorage", dir))
+		}
 		for _, p := range b.parts {
 			reports, capture.parts[p.Path] = append(reports, p.folder.Report()), p.folder
 			capture.Unversioned = capture.Unversioned || p.folder.Has(folder.Versionless)
@@ -71,6 +76,13 @@ func (c *Capturer) hiddenMounts() []string {
 		e := c.disk.Lookup(path)
 		return e == nil || e.Dir != nil && e.Dir.Class.Left != ""
 	})
+}
+
+func (s *repoCapture) refsElsewhere() string {
+	if s.git == nil {
+		return ""
+	}
+	return s.git.Git().RefsElsewhere()
 }
 
 // differing counts the paths in a worktree that are not as in HEAD.

@@ -317,3 +317,12 @@ func (d Disk) Kept() (kept []snapshot.Location) {
 	}
 	return kept
 }
+
+// LinkedFiles returns a mark for each file that has other names.
+func (d Disk) LinkedFiles() (marks []Mark) {
+	for _, root := range d.roots {
+		top := d.tops[root]
+		top.EachLinked(string(root.Path), func(path string) { marks = append(marks, Mark{Path: path}) })
+	}
+	return marks
+}

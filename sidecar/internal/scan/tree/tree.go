@@ -65,6 +65,8 @@ type Dir[Class comparable] struct {
 	Unreadable bool
 	// notable means that it, or a directory beneath it, is unreadable or of note to the guide.
 	notable bool
+	// linked means that a file in it, or beneath it, has other names.
+	linked bool
 }
 
 func (d *Dir[Class]) search(name string) (int, bool) {
@@ -106,6 +108,21 @@ func (e *Entry[Class]) Landmarks(path string, visit func(path string, e *Entry[C
 			child.Landmarks(path+"/"+child.Name, visit)
 		}
 	}
+}
+
+// EachLinked visits the files that have other names. The entry is at path.
+func (e *Entry[Class]) EachLinked(path string, visit func(path string)) {
+	for i := 0; e.Dir != nil && e.Dir.linked && i < len(e.Dir.Entries); i++ {
+		if child := &e.Dir.Entries[i]; child.Dir == nil && child.Linked {
+			visit(path + "/" + child.Name)
+		} else if child.holdsLinked() {
+			child.EachLinked(path+"/"+child.Name, visit)
+		}
+	}
+}
+
+func (e *Entry[Class]) holdsLinked() bool {
+	return e.Dir == nil && e.Linked || e.Dir != nil && e.Dir.linked
 }
 
 // NamesOf returns the path of every file that has one of the inodes. The entry is at path.

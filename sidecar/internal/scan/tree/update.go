@@ -189,6 +189,7 @@ func (u *update[Class]) directory(s step[Class], st *unix.Stat_t) Entry[Class] {
 // share returns old if dir is equal to it.
 func share[Class comparable](old *Dir[Class], dir Dir[Class]) *Dir[Class] {
 	dir.notable = dir.notable || dir.Unreadable || slices.ContainsFunc(dir.Entries, func(e Entry[Class]) bool { return e.Dir != nil && e.Dir.notable })
+	dir.linked = slices.ContainsFunc(dir.Entries, func(e Entry[Class]) bool { return e.holdsLinked() })
 	if old != nil && old.Class == dir.Class && old.Unreadable == dir.Unreadable && old.notable == dir.notable && slices.Equal(old.Entries, dir.Entries) {
 		return old
 	}

@@ -79,10 +79,12 @@ func (s *Sleeper) busyAgents(p sleep.State) (agents []string) {
 	return agents
 }
 
-// Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release. It needs no Run.
-func (s *Sleeper) Disturb(ctx context.Context, why string) {
-	s.apply(sleep.Voided{Why: why})
-	_ = s.releaseWriter.eraseOnce(ctx) // it logs, and the next save or eraseWithdrawn tries again
+// Disturb tells the policy that tuck itself is changing the workspace, which withdraws a release.
+func (s *Sleeper) Disturb(why string) { s.apply(sleep.Voided{Why: why}) }
+
+// EraseWithdrawn takes a release that was withdrawn out of the store. It needs no Run.
+func (s *Sleeper) EraseWithdrawn(ctx context.Context) {
+	_ = s.releaseWriter.eraseOnce(ctx) // it logs, and the next save tries again
 }
 
 // SaveSoon makes the next checkpoint due now.

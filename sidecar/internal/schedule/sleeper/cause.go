@@ -16,6 +16,7 @@ import (
 // permanent are the failures that only a person can mend.
 var permanent = []api.Code{
 	api.CodeFenced, api.CodeSessionExists, api.CodeWrongKey, api.CodeNewerFormat, api.CodeRestoreUnfinished, api.CodeConfig,
+	api.CodeRewindUnfinished,
 }
 
 // broken are the failures of a verification that say that the snapshot is bad, not that it could not be checked.
@@ -24,7 +25,7 @@ var broken = []api.Code{
 	api.CodeRecordIncomplete, api.CodeObjectsMissing, api.CodeHistoryUnavailable,
 }
 
-const keepsUnread = "work that tuck cannot read is given up only by `tuck sleep --accept-partial`"
+const keepsUnread = "only `tuck sleep --accept-partial` lets the VM sleep like this"
 
 // partialError is a snapshot that was saved, but left work out. It holds the report of that work.
 type partialError struct{ skipped api.Skipped }
@@ -45,7 +46,7 @@ func (e partialError) Error() string {
 func causeOf(err error) sleep.Cause {
 	cause := sleep.Cause{Code: string(api.CodeOf(err)), Message: hook.Clip(err.Error())}
 	cause.Permanent = slices.Contains(permanent, api.CodeOf(err))
-	cause.Hint = hook.Clip(api.ErrorOf(err).Hint)
+	cause.Hint, cause.Unread = hook.Clip(api.ErrorOf(err).Hint), api.CodeOf(err) == api.CodeRewindUnfinished
 	if partial, ok := errors.AsType[partialError](err); ok {
 		cause.Code = string(api.CodePartial)
 		cause.Hint = hook.Clip(partial.skipped.Hint())

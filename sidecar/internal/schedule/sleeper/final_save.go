@@ -43,6 +43,11 @@ func (v *finalSaver) try(ctx context.Context, p sleep.State) error {
 	if err := requireAll(saved.Skipped); err != nil {
 		return err
 	}
+	if v.opts.Obstacle != nil {
+		if obstacle := v.opts.Obstacle(); obstacle != nil {
+			return obstacle
+		}
+	}
 	if _, err := v.verify(ctx, saved.ID); err != nil {
 		return err
 	}

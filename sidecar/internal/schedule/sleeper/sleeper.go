@@ -23,6 +23,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tuck/tuck/policy/sleep"
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/session"
@@ -36,6 +37,8 @@ type Options struct {
 	Log  *slog.Logger
 	// OnChecked, if not nil, hears that a snapshot's verification, or its comparison with the disk, has ended.
 	OnChecked func()
+	// Obstacle, if not nil, returns why the workspace is in no state to sleep on, or nil. Only --accept-partial overrides that.
+	Obstacle func() *api.Error
 }
 
 // Sleeper serves one session. It is safe for concurrent use.

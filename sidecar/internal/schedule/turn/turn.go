@@ -7,7 +7,9 @@ package turn
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -43,6 +45,8 @@ type Recorder struct {
 	mu sync.Mutex
 	// quiet is closed once all the captures so far have ended, and nothing else has the workspace to itself.
 	quiet chan struct{}
+	// starts counts the turns that have started.
+	starts atomic.Int64
 }
 
 // New returns a recorder, which must be stopped. Unless saving is set it makes no snapshots.
@@ -83,7 +87,11 @@ func (k *Recorder) report(r api.ActivityReport) (quiet <-chan struct{}, err erro
 	if err := k.policy.Report(r); err != nil {
 		return nil, err
 	}
-	if labels := labelsOf(r, open, lapsed); len(labels) > 0 && k.saving && k.lifetime.Err() == nil {
+	labels := labelsOf(r, open, lapsed)
+	if slices.ContainsFunc(labels, func(l publish.Label) bool { return l.Kind == snapshot.TurnStart }) {
+		k.starts.Add(1)
+	}
+	if len(labels) > 0 && k.saving && k.lifetime.Err() == nil {
 		earlier, captured := k.enqueue()
 		k.saves.Go(func() {
 			<-earlier
@@ -100,7 +108,7 @@ func labelsOf(r api.ActivityReport, open, lapsed bool) (labels []publish.Label) 
 		labels = append(labels, publish.Label{Kind: snapshot.TurnEnd, Agent: r.Agent})
 	}
 	if starts {
-		labels = append(labels, publish.Label{Kind: snapshot.TurnStart, Agent: r.Agent})
+		labels = append(labels, publish.Label{Kind: snapshot.TurnStart, Agent: r.Agent, Prompt: api.FirstLine(r.Prompt), Dir: r.Directory})
 	}
 	return labels
 }
@@ -112,12 +120,14 @@ func (k *Recorder) enqueue() (earlier <-chan struct{}, done func()) {
 	return earlier, func() { close(own) }
 }
 
-// Between does work after the captures that are due, while no turn starts or ends.
-func (k *Recorder) Between(work func() error) error {
+// Between does work after the captures that are due, and before any later one. An agent waits only so long for its turn's
+// start, so work can ask whether a turn has been reported to start meanwhile.
+func (k *Recorder) Between(work func(turnStarted func() bool) error) error {
 	k.mu.Lock()
 	earlier, done := k.enqueue()
+	starts := k.starts.Load()
 	k.mu.Unlock()
 	<-earlier
 	defer done()
-	return work()
+	return work(func() bool { return k.starts.Load() != starts })
 }

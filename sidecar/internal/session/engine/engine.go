@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -41,6 +42,8 @@ type Engine struct {
 	cfg         *config.Config
 	// filling lets one fill run at a time.
 	filling sync.Mutex
+	// rewinding means that this process is changing the files.
+	rewinding atomic.Bool
 }
 
 // Open becomes the owner and opens the session.
@@ -68,7 +71,7 @@ func (e *Engine) assemble(o Options) error {
 	if e.Session, err = session.Open(options); err != nil {
 		return err
 	}
-	e.Sleeper, err = sleeper.New(e.Session, sleeper.Options{Config: e.cfg, Hook: e.Access.Hook, Log: log, OnChecked: o.OnChecked})
+	e.Sleeper, err = sleeper.New(e.Session, sleeper.Options{Config: e.cfg, Hook: e.Access.Hook, Log: log, OnChecked: o.OnChecked, Obstacle: e.rewindObstacle})
 	if err != nil {
 		return err
 	}

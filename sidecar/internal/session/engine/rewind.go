@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -10,9 +12,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/tuck/tuck/policy/brief"
+	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/briefing"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 	"github.com/tuck/tuck/sidecar/internal/session"
@@ -29,128 +35,198 @@ const (
 // unfinished is a rewind that has begun to change the disk. The zero value is none.
 type unfinished struct {
 	Target, Undo string
+	// Command runs it again.
+	Command string
 }
 
-// Rewind saves the present, and puts the workspace back to a turn's start or a snapshot.
+func (e *Engine) unfinishedRewind() (u unfinished) {
+	_, _ = e.Session.State().Get(unfinishedKey, &u) // a state that cannot be read blocks a release anyway
+	return u
+}
+
+// rewindObstacle is why the VM may not sleep on half a rewind, or nil.
+func (e *Engine) rewindObstacle() *api.Error {
+	u := e.unfinishedRewind()
+	if u.Undo == "" || e.rewinding.Load() {
+		return nil
+	}
+	return api.Errorf(api.CodeRewindUnfinished, "a rewind was cut off, so the workspace is partly as it was and partly not").
+		WithHint(fmt.Sprintf("finish it with `%s`, or go back with `tuck rewind --snapshot %s`", cmp.Or(u.Command, "tuck rewind --snapshot "+u.Target), u.Undo))
+}
+
+// Rewind saves the present, and then takes turns back or puts the workspace back to a snapshot.
 func (e *Engine) Rewind(ctx context.Context, request api.RewindRequest) (result api.Rewound, err error) {
-	if err := e.serves(request.Workspace, request.Home, request.Store, request.Session); err != nil {
+	if request, err = e.checkRewind(request); err != nil {
 		return result, err
 	}
-	if request.Turn < 0 || request.Turn > 0 && request.Snapshot != "" {
-		return result, api.Errorf(api.CodeUsage, "name either a turn, from 1 on, or a snapshot")
-	}
-	paths, err := e.absolute(request.Paths)
-	if err != nil {
-		return result, err
-	}
-	err = e.Turns.Between(func() error {
-		if busy := e.Sleeper.BusyAgents(); len(busy) > 0 && !request.Force {
-			who := "an agent"
-			if busy[0] != "" {
-				who = fmt.Sprintf("the agent %q", busy[0])
+	busy := e.Sleeper.BusyAgents()
+	err = e.Turns.Between(func(turnStarted func() bool) error {
+		defer e.Session.Publisher.Use()
+		if request.Snapshot != "" {
+			if request.Snapshot, err = e.Session.Resolve(ctx, request.Snapshot); err != nil {
+				return err
 			}
-			return api.Errorf(api.CodeAgentBusy, "%s is busy, and would go on from files that are no longer there", who).
-				WithHint("wait for the turn to end; if it was interrupted, or to rewind anyway, add --force")
 		}
-		if result, err = e.choose(ctx, request); err != nil {
-			return err
+		const tries = 4
+		for try := 1; ; try++ {
+			result, err = e.rewind(ctx, session.RewindOptions{RewindRequest: request, Busy: busy, LastTry: try >= tries-1}, turnStarted)
+			if !errors.Is(err, rewind.ErrChanged) {
+				return err
+			}
+			if try == tries {
+				return api.Errorf(api.CodeGit, "Git keeps changing the repository, so nothing was taken back").WithHint("try again when the Git commands in the workspace have ended")
+			}
 		}
-		return e.rewind(ctx, &result, paths, request.Force)
 	})
 	return result, err
 }
 
-func (e *Engine) absolute(given []api.Path) (paths []string, err error) {
-	for _, path := range given {
+// checkRewind returns a request with its paths made absolute.
+func (e *Engine) checkRewind(r api.RewindRequest) (api.RewindRequest, error) {
+	switch {
+	case r.Turn < 0 || r.Turn > 0 && r.Snapshot != "":
+		return r, api.Errorf(api.CodeUsage, "name either a turn, from 1 on, or a snapshot")
+	case r.Only && r.Turn == 0:
+		return r, api.Errorf(api.CodeUsage, "name the turn that is to be taken back alone").WithHint("add --turn N")
+	}
+	r.Paths = slices.Clone(r.Paths)
+	for i, path := range r.Paths {
 		if path == "" || strings.ContainsRune(string(path), 0) {
-			return nil, api.Errorf(api.CodeUsage, "%q is not a path", path)
+			return r, api.Errorf(api.CodeUsage, "%q is not a path", path)
 		}
 		if !filepath.IsAbs(string(path)) {
 			path = api.Path(e.cfg.Workspace) + "/" + path
 		}
-		paths = append(paths, filepath.Clean(string(path)))
+		r.Paths[i] = api.Path(filepath.Clean(string(path)))
 	}
-	return paths, nil
+	return r, e.serves(r.Workspace, r.Home, r.Store, r.Session)
 }
 
-func (e *Engine) choose(ctx context.Context, request api.RewindRequest) (api.Rewound, error) {
-	if request.Snapshot != "" {
-		id, err := e.Session.Resolve(ctx, request.Snapshot)
-		return api.Rewound{Snapshot: id}, err
+// rewind is one try.
+func (e *Engine) rewind(ctx context.Context, o session.RewindOptions, turnStarted func() bool) (result api.Rewound, err error) {
+	earlier := e.unfinishedRewind()
+	if !o.DryRun {
+		_ = os.Mkdir(e.cfg.Workspace, 0o777) // the turn may have removed it; if it is still absent, the save says so
 	}
-	turn, err := e.Session.Turn(ctx, request.Turn)
-	return api.Rewound{Snapshot: turn.Start, Turn: turn.Number}, err
-}
-
-func (e *Engine) rewind(ctx context.Context, result *api.Rewound, paths []string, force bool) error {
-	var earlier unfinished
-	if _, err := e.Session.State().Get(unfinishedKey, &earlier); err != nil {
-		return err
-	}
-	again := earlier.Target == result.Snapshot
-	e.Sleeper.Disturb(ctx, rewinding)
-	_ = os.Mkdir(e.cfg.Workspace, 0o777) // the turn may have removed it; if it is still absent, the save says so
-	began := time.Now()
-	undo := publish.Label{Kind: snapshot.RewindUndo, Target: result.Snapshot, Again: again}
-	present, err := e.Checkpoints.Save(ctx, session.SaveOptions{Labels: []publish.Label{undo}})
+	e.Session.Publisher.Use(o.Snapshot, earlier.Undo)
+	o.Saved = time.Now()
+	present, err := e.Checkpoints.Save(ctx, session.SaveOptions{})
 	if err != nil {
-		return fmt.Errorf("save the present before the rewind, which has changed nothing: %w", err)
+		return result, fmt.Errorf("save the present before the rewind, which has changed nothing: %w", err)
 	}
-	result.Undo = present.ID
-	if again {
-		result.Undo = earlier.Undo
-		result.Warnings = append(result.Warnings, "this completes a rewind that was cut off; the state in between is snapshot "+present.ID)
-	}
-
-	known := brief.Rewind{At: began, Turn: result.Turn, Undo: result.Undo, OnlyPaths: len(paths) > 0, Unfinished: true}
+	e.Session.Publisher.Use(o.Snapshot, earlier.Undo, present.ID)
 	begun := false
-	done, err := e.Session.Rewind(ctx, session.RewindOptions{
-		Present: present.ID, Target: result.Snapshot, Saved: began, Paths: paths,
-		Begin: func(target api.Snapshot) error {
-			known.Point = briefing.Point(target, brief.Files{})
-			if err := e.Session.State().Put(unfinishedKey, unfinished{Target: result.Snapshot, Undo: result.Undo}); err != nil {
-				return err
-			}
-			begun = true
-			return e.Prompts.Rewound(known)
-		},
-		Anyway: again, Force: force,
-	})
+	o.Present, o.Interrupted = present.ID, earlier.Undo
+	o.Begin = func(planned session.Rewound) error {
+		if turnStarted() && !o.Force {
+			return session.BusyError("")
+		}
+		e.rewinding.Store(true)
+		result, facts := e.describe(o, planned)
+		if err := e.Session.State().Put(unfinishedKey, unfinished{Target: result.Snapshot, Undo: result.Undo, Command: commandFor(o.RewindRequest, result)}); err != nil {
+			return err
+		}
+		begun, facts.Unfinished = true, true
+		e.Sleeper.Disturb(rewinding)
+		return e.Prompts.Rewound(facts)
+	}
+	defer e.rewinding.Store(false)
+	done, err := e.Session.Rewind(ctx, o)
+	result, facts := e.describe(o, done)
 	if begun {
-		e.Sleeper.Disturb(ctx, rewinding) // a final save may have come between the two steps
+		e.Sleeper.EraseWithdrawn(ctx)
 		e.Sleeper.SaveSoon()
 	}
-	switch {
+	switch conflict, isConflict := errors.AsType[rewind.Conflict](err); {
+	case isConflict:
+		return api.Rewound{}, e.conflictError(conflict, result)
 	case err != nil && begun:
-		return api.Errorf(api.CodeOf(err), "the rewind stopped halfway: %w", err).
+		return api.Rewound{}, api.Errorf(api.CodeOf(err), "the rewind stopped halfway: %w", err).
 			WithHint(fmt.Sprintf("mend the cause and run it again, or go back with `tuck rewind --snapshot %s`", result.Undo))
-	case err != nil:
-		return err
+	case err != nil || !begun:
+		return result, err
 	}
-	e.describe(result, &known, done)
-	if !begun {
-		return nil
+	result.Prompt = facts.Prompt(facts.At)
+	if err := errors.Join(e.Prompts.Rewound(facts), e.Session.State().Put(unfinishedKey, unfinished{})); err != nil {
+		return result, fmt.Errorf("record that the rewind is done: %w", err)
 	}
-	known.Unfinished, known.Git = false, done.Git || again && len(paths) == 0
-	result.Prompt = known.Prompt(known.At)
-	if err := e.Prompts.Rewound(known); err != nil {
-		return fmt.Errorf("keep the prompt, after the rewind itself was done: %w", err)
+	// What the rewind changed is no part of a turn that goes on.
+	var labels []publish.Label
+	for _, number := range done.Restart {
+		labels = append(labels, publish.Label{Kind: snapshot.TurnStart, Restart: number, Time: time.Now().UTC()})
 	}
-	return e.Session.State().Put(unfinishedKey, unfinished{})
+	if len(labels) > 0 {
+		if _, err := e.Checkpoints.Save(context.WithoutCancel(ctx), session.SaveOptions{Labels: labels}); err != nil {
+			result.Warnings = append(result.Warnings, "the turn that is under way will count this rewind as its work: "+err.Error())
+		}
+	}
+	return result, nil
+}
+
+// commandFor returns the command that repeats a rewind.
+func commandFor(r api.RewindRequest, result api.Rewound) string {
+	command := "tuck rewind --snapshot " + result.Snapshot
+	if result.Turn > 0 {
+		command = fmt.Sprint("tuck rewind --turn ", result.Turn)
+	}
+	if result.Turn > 0 && (r.Only || r.Turn == 0) {
+		command += " --only"
+	}
+	for _, path := range r.Paths {
+		command += " " + exclude.ShellWord(string(path))
+	}
+	return command
+}
+
+func (e *Engine) name(path string) api.Path {
+	if rel, inside := paths.Beneath(path, e.cfg.Workspace); inside {
+		return api.Path(cmp.Or(rel, "."))
+	}
+	return api.Path(path)
+}
+
+func (e *Engine) conflictError(conflict rewind.Conflict, result api.Rewound) error {
+	const most = 20
+	var names []string
+	for _, path := range conflict[:min(len(conflict), most)] {
+		names = append(names, fmt.Sprintf("%.200q", e.name(path)))
+	}
+	if len(conflict) > most {
+		names = append(names, fmt.Sprint(len(conflict)-most, " more"))
+	}
+	return api.Errorf(api.CodeConflict, "nothing was changed, because taking turn %d back would undo later work in %s", result.Turn, english.OxfordWordSeries(names, "and")).
+		WithHint(fmt.Sprintf("name other paths to take back only those, as in `tuck rewind --turn %d PATH`; or put everything back to how it was before the turn, "+
+			"later work included, with `tuck rewind --snapshot %s`", result.Turn, result.Snapshot))
 }
 
 // describe names what a rewind did, for the caller and for the agent.
-func (e *Engine) describe(result *api.Rewound, known *brief.Rewind, done rewind.Result) {
-	name := func(path string) string { return strings.TrimPrefix(path, e.cfg.Workspace+"/") }
-	result.Changes, result.ChangesTotal, result.Git = []api.Change{}, len(done.Files), done.Git
+func (e *Engine) describe(o session.RewindOptions, done session.Rewound) (api.Rewound, brief.Rewind) {
+	result := api.Rewound{
+		Turns: done.Turns, Snapshot: done.Target.ID, Undo: o.Present, DryRun: o.DryRun, Git: done.Git, Warnings: slices.Clone(done.Warnings),
+		Changes: []api.Change{}, ChangesTotal: len(done.Files), Kept: []api.Path{}, KeptTotal: len(done.Kept),
+	}
+	if len(result.Turns) > 0 {
+		result.Turns = slices.SortedFunc(slices.Values(result.Turns), func(a, b api.Turn) int { return a.Number - b.Number })
+		result.Turn = result.Turns[0].Number
+	}
+	if done.Resumed {
+		result.Undo = o.Interrupted
+		result.Warnings = append(result.Warnings, "this completes a rewind that was cut off; the state in between is snapshot "+o.Present)
+	} else if o.Interrupted != "" {
+		result.Warnings = append(result.Warnings, "an earlier rewind was cut off; the state before that one is snapshot "+o.Interrupted)
+	}
 	for _, path := range slices.Sorted(maps.Keys(done.Files))[:min(len(done.Files), mostNamed)] {
-		result.Changes = append(result.Changes, api.Change{Path: api.Path(name(path)), Kind: done.Files[path]})
-		known.Changed.First = append(known.Changed.First, brief.File{Path: name(path), Reason: done.Files[path]})
+		result.Changes = append(result.Changes, api.Change{Path: e.name(path), Kind: done.Files[path]})
 	}
-	result.Kept, result.KeptTotal = []api.Path{}, len(done.Kept)
-	for _, path := range done.Kept[:min(len(done.Kept), mostNamed)] {
-		result.Kept = append(result.Kept, api.Path(name(path)))
+	for _, path := range done.Merged[:min(len(done.Merged), mostNamed)] {
+		result.Merged = append(result.Merged, e.name(path))
 	}
-	known.Changed.Total, known.Kept = len(done.Files), briefing.LostFiles(result.Kept, result.KeptTotal)
-	result.Warnings = append(result.Warnings, done.Warnings...)
+	for _, path := range slices.Sorted(maps.Keys(done.Kept))[:min(len(done.Kept), mostNamed)] {
+		result.Kept, result.KeptBecause = append(result.Kept, e.name(path)), append(result.KeptBecause, api.Missing{Path: e.name(path), Why: done.Kept[path]})
+	}
+	for _, ref := range done.Refs[:min(len(done.Refs), mostNamed)] {
+		ref.Repository = e.name(string(ref.Repository))
+		result.Refs = append(result.Refs, ref)
+	}
+	return result, briefing.OfRewind(result, done.Target, done.Head, len(o.Paths) > 0, o.Saved)
 }

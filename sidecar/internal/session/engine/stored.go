@@ -34,6 +34,11 @@ func (s Stored) List(ctx context.Context) ([]api.Snapshot, error) {
 	return session.List(ctx, s.options(ctx))
 }
 
+// Turns is as in [session.Turns].
+func (s Stored) Turns(ctx context.Context) ([]api.Turn, error) {
+	return session.Turns(ctx, s.options(ctx))
+}
+
 // Show is as in [session.Show].
 func (s Stored) Show(ctx context.Context, id string) (api.Shown, error) {
 	return session.Show(ctx, s.options(ctx), id)

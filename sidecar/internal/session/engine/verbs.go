@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -29,6 +31,7 @@ func (e *Engine) Status() api.Status {
 		last.Released = status.Release != nil && (last.Released || last.ID == status.Release.Snapshot)
 		status.Last = &last
 	}
+	status.UnfinishedRewind = e.rewindObstacle()
 	status.StateBytes, status.CopyBytes = e.Session.DiskUse()
 	if stored.Pending.Count > 0 {
 		status.Uploading = &stored.Pending
@@ -52,6 +55,9 @@ func (e *Engine) Report(ctx context.Context, r api.ActivityReport) error {
 	if !e.Session.Disk.Kept.KeepConversation(r.Transcript, string(r.Directory)) {
 		r.Transcript = ""
 	}
+	// A turn's directory is kept relative to the workspace, which a wake may put somewhere else.
+	dir, _ := filepath.Rel(e.cfg.Workspace, paths.FollowLinks(filepath.Join("/", cmp.Or(string(r.Directory), e.cfg.Workspace))))
+	r.Directory = api.Path(dir)
 	return e.Turns.Report(ctx, r)
 }
 
