@@ -135,7 +135,7 @@ func TestARepositoryThatCannotComeBackHoldsUpNothingElse(t *testing.T) {
 	m.sh(`mv "$ROOT/lib" "$ROOT/away"`)
 	rewound := m.rewind()
 	requireEqual(t, "result", fmt.Sprint(changesOf(rewound.Changes), rewound.Kept), "deleted bad[lib]")
-	requireMentions(t, fmt.Sprint(rewound.Warnings), `"lib" did not go back`)
+	requireMentions(t, fmt.Sprint(rewound.KeptBecause), "its history cannot be fetched")
 	m.sh(`test -e lib/other; mv "$ROOT/away" "$ROOT/lib"; tuck rewind; test -e lib/mine; test ! -e lib/other`)
 }
 
@@ -253,7 +253,7 @@ func TestWhatOnlyWorksWholeGoesBackWholeOrStays(t *testing.T) {
 	rewound := m.rewind()
 	must(t, server.Close())
 	requireEqual(t, "changes", changesOf(rewound.Changes), "deleted other")
-	requireMentions(t, fmt.Sprint(rewound.Kept, rewound.Warnings), "[app.db pg]", `app.db" did not go back, since a process has it open`)
+	requireMentions(t, fmt.Sprint(rewound.Kept, rewound.KeptBecause), "[app.db pg]", "app.db a process has it open")
 	eventually(t, "the database to go back", func() bool { return m.rewind("app.db").KeptTotal == 0 }) // a child that is being started shares the descriptor
 	m.sh(`is "$(cat pg/table), $(sqlite3 app.db 'select * from t')" "new, 1"`)
 }

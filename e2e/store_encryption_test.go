@@ -36,7 +36,7 @@ func TestEncryptionHidesContentsPathsAndBranches(t *testing.T) {
 	// The content is incompressible, so that a bundle would hold it as it is.
 	const plant = `git switch -qc "$1"; put "$1/$1"; commit "$1"; put ~/"$1"
 		{ head -c 50000 /dev/urandom; echo "$1"; head -c 50000 /dev/urandom; } >content
-		put .gitignore "big-*"; put "big-$1/__pycache__/a.pyc"; put ~/.ssh/"id_$1"`
+		mkfifo "pipe-$1"; put ~/.claude/.credentials.json "$1"`
 	holders := func() (keys []string) {
 		for key := range s3.Objects() {
 			data := append(s3.Read(key), key...)
@@ -56,8 +56,11 @@ func TestEncryptionHidesContentsPathsAndBranches(t *testing.T) {
 	}
 
 	m.useIdentity(newIdentity(t))
+	sidecar := m.start(withNotify)
+	m.sh(`tuck activity busy --agent "$1" --prompt "$1"; put turned; tuck activity idle --agent "$1"; tuck save`, marker)
+	sidecar.stop()
 	verb[api.Decided](m, 0, "sleep")
-	m.sh(`rm -r big-*/* ~/.ssh/*`)
+	m.sh(`rm ~/.claude/.credentials.json`)
 	m.requireRestores(m.describe())
 	m.remove(m.state)
 	m.saveAside(`put late`)

@@ -93,7 +93,7 @@ func TestTurnsDoNotWaitForTheStore(t *testing.T) {
 	m.sh(`tuck rewind; is "$(cat notes)" one; tuck rewind --turn 1; is "$(cat notes)" before`)
 }
 
-func TestTheTurnBeforeALostOneDoesNotPassForTheLast(t *testing.T) {
+func TestATurnThatWaitsOutlivesARestartOrIsKnownToBeLost(t *testing.T) {
 	m, world := newS3Machine(t)
 	sidecar := m.start(withNotify)
 	m.turn(`put good`)
@@ -102,6 +102,15 @@ func TestTheTurnBeforeALostOneDoesNotPassForTheLast(t *testing.T) {
 	m.turn(`put bad`)
 	sidecar.kill()
 	world.proxy.Heal()
+	sidecar = m.start(withNotify)
+	requireEqual(t, "changes", changesOf(m.rewind().Changes), "deleted bad")
+
+	m.sh(`save; put later`)
+	world.strike(s3test.Stall, "", s3test.Put)
+	m.turn(`put bad`)
+	sidecar.kill()
+	world.proxy.Heal()
+	m.remove(m.state + "/waiting")
 	m.start(withNotify)
 	requireMentions(t, m.fails(api.CodeUnknownTurn, "rewind").Message, "could not be saved")
 	m.turn(`put worse`)
@@ -143,7 +152,7 @@ func TestDiffShowsATurnsWorkWithoutHome(t *testing.T) {
 	m.sh(`put afterwards`)
 	requireEqual(t, "all", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "1").Changes),
 		"deleted README, added app/*, modified app/main.go, added apple, added lib/x")
-	requireEqual(t, "chosen", m.sh(`cd app; tuck diff --turn 1 . ../lib | xargs`), "added app/* modified app/main.go added lib/x")
+	requireEqual(t, "chosen", m.sh(`cd app; tuck diff --turn 1 . ../lib | xargs`), "added app/* modified app/main.go added lib/x commit "+m.sh(`git rev-parse --short=10 @`)+" Work")
 	requireEqual(t, "patch", m.sh(`tuck diff --turn 1 -p 'app/*' "$W/lib/x" | grep ^diff | xargs`), "diff --git a/app/* b/app/* diff --git a/lib/x b/lib/x")
 	m.sh(`tuck activity busy; put unfinished`)
 	requireEqual(t, "open", changesOf(verb[api.Diff](m, 0, "diff", "--turn", "2").Changes), "added unfinished")

@@ -41,11 +41,11 @@ stay as they are. Pushes and deployments are not taken back.`,
 				return err
 			}
 			defer c.warn(rewound.Warnings...)
-			return report(c, rewound, printRewound)
+			return report(c, rewound, func(w io.Writer, r api.Rewound) { printRewound(w, r, len(args) > 0) })
 		}),
 	}
 	verb.Flags().IntVar(&request.Turn, "turn", 0, "take back the turn with this `number`, and those after it")
-	verb.Flags().BoolVar(&request.Only, "only", false, "with --turn: take back that turn alone")
+	verb.Flags().BoolVar(&request.Only, "only", false, "take back only the turn that is named, and not those after it")
 	verb.Flags().BoolVarP(&request.DryRun, "dry-run", "n", false, "say what would be done, and change nothing")
 	verb.Flags().StringVar(&request.Snapshot, "snapshot", "", "put everything back to the snapshot with this `id`, or the start of one")
 	verb.Flags().BoolVar(&request.Force, "force", false, "rewind although an agent is busy, or turns overlapped")
@@ -69,8 +69,11 @@ func asPaths(args []string) (paths []api.Path) {
 // summaryPaths is how many paths of each list a rewind's summary names.
 const summaryPaths = 20
 
-func rewindHeadline(r api.Rewound) string {
+func rewindHeadline(r api.Rewound, onlyPaths bool) string {
 	changed := r.ChangesTotal > 0 || r.Git || r.Prompt != ""
+	if len(r.Turns) == 0 && r.Snapshot == r.Undo && !changed {
+		return "Nothing to take back"
+	}
 	if len(r.Turns) == 0 {
 		verb := map[bool]string{false: "Rewound to", true: "Would rewind to"}[r.DryRun]
 		if !changed {
@@ -81,6 +84,8 @@ func rewindHeadline(r api.Rewound) string {
 	verb := map[bool]string{false: "Took back", true: "Would take back"}[r.DryRun]
 	if !changed {
 		verb = "Nothing to take back of"
+	} else if onlyPaths {
+		verb += " part of"
 	}
 	first := r.Turns[0]
 	text := fmt.Sprintf("%s turn %d (%s)", verb, first.Number, humanize.Time(first.Started))
@@ -93,8 +98,8 @@ func rewindHeadline(r api.Rewound) string {
 	return text
 }
 
-func printRewound(w io.Writer, rewound api.Rewound) {
-	fmt.Fprintln(w, rewindHeadline(rewound))
+func printRewound(w io.Writer, rewound api.Rewound, onlyPaths bool) {
+	fmt.Fprintln(w, rewindHeadline(rewound, onlyPaths))
 	more := func(shown, total int) {
 		if total > shown {
 			field(w, "", fmt.Sprintf("and %d more", total-shown))

@@ -55,11 +55,11 @@ func TestPromptsAreGivenOnceWithTheirAgeAsOfThen(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	given := takeOnce(t, db, saved.Add(3*time.Hour), "3 hours ago", `caf\xe9`, "turn 7 (2 hours ago)", "deployments")
+	given := takeOnce(t, db, saved.Add(3*time.Hour), "3 hours ago", `caf\xe9`, "rewound (2 hours ago)", "deployments")
 	if given.Agent != api.AgentFresh || strings.Contains(given.Prompt, "cut off") {
 		t.Errorf("given %+v", given)
 	}
-	if latest, err := New(db).Latest(); err != nil || !strings.Contains(latest.Prompt, "turn 7 (just now)") {
+	if latest, err := New(db).Latest(); err != nil || !strings.Contains(latest.Prompt, "rewound (just now)") {
 		t.Errorf("the latest is %+v, %v", latest, err)
 	}
 }

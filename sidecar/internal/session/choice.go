@@ -3,8 +3,10 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -111,6 +113,8 @@ func BusyError(agent string) error {
 		WithHint("wait for the turn to end; if it was interrupted, or to rewind anyway, add --force")
 }
 
+var errNothingLeft = errors.New("no turn that changed something is left to take back")
+
 // newest finds the newest turn that changed something and has not been taken back.
 func (c *choice) newest(ctx context.Context) ([]rewind.Turn, error) {
 	if c.session.Publisher.LastStartLost() {
@@ -132,7 +136,7 @@ func (c *choice) newest(ctx context.Context) ([]rewind.Turn, error) {
 			return []rewind.Turn{turn}, nil
 		}
 	}
-	return nil, api.Errorf(api.CodeUnknownTurn, "every turn that changed something has been taken back").WithHint("`tuck turns` shows the turns")
+	return nil, errNothingLeft
 }
 
 // canFinish reports whether more can now be taken back of a turn that was taken back in part.
@@ -234,8 +238,9 @@ func (c *choice) checkClear(ctx context.Context, turn rewind.Turn, chosen []rewi
 	if turn.Start.ID == turn.End.ID || c.DryRun {
 		return nil
 	}
-	if c.turns[i].End == "" && !c.open[turn.Number] {
-		return api.Errorf(api.CodeTurnUnclear, "the end of turn %d was never reported, so its work cannot be told from what was done after it", turn.Number).WithHint(hint)
+	// The end of a turn that removed the workspace cannot be saved. Nothing is then there to be anyone else's.
+	if left, _ := os.ReadDir(c.options.Places.Workspace); len(left) > 0 && c.turns[i].End == "" && !c.open[turn.Number] {
+		return api.Errorf(api.CodeTurnUnclear, "the end of turn %d was never saved, so its work cannot be told from what was done after it", turn.Number).WithHint(hint)
 	}
 	for _, j := range c.overlapping(i) {
 		other := c.turns[j]

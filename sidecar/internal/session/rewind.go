@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,6 +71,9 @@ func (s *Session) rewind(ctx context.Context, o RewindOptions) (result Rewound, 
 		return result, err
 	}
 	target, turns, err := c.choose(ctx)
+	if errors.Is(err, errNothingLeft) {
+		return Rewound{Result: rewind.Result{Warnings: []string{err.Error()}}, Target: c.present.Summary()}, nil
+	}
 	if err == nil && !o.Force {
 		err = s.waker.RefuseOtherProject(ctx, target.Manifest)
 	}

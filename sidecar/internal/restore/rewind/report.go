@@ -61,8 +61,13 @@ func (r *rewinding) reportRefs(ctx context.Context) error {
 		}
 		where := api.Path(worktreeOf(r.to, g.path))
 		was, now := localRefs(g.from), localRefs(g.to)
-		remaining := append(slices.Collect(maps.Values(now)), g.to.Commit)
+		stashMoved := was[gitops.StashRef] != now[gitops.StashRef]
+		delete(now, gitops.StashRef)
 		add := func(ref, kind string, to api.Path, tip gitops.ID) error {
+			remaining := []gitops.ID{now[ref]}
+			if kind != "moved" {
+				remaining = append(slices.Collect(maps.Values(now)), g.to.Commit)
+			}
 			commits, err := g.to.Repo.Scratch.Log(ctx, []gitops.ID{tip}, remaining)
 			r.Refs = append(r.Refs, api.RefChange{Repository: where, Ref: api.Path(ref), Kind: kind, To: to, Commits: mirror.Commits(commits), CommitsTotal: len(commits)})
 			return err
@@ -87,7 +92,7 @@ func (r *rewinding) reportRefs(ctx context.Context) error {
 			}
 			err = cmp.Or(err, add(ref.Name, kind, "", tip))
 		}
-		if c := r.commandsFor(g); c != nil && len(c.stashes) > 0 || !g.shared && was[gitops.StashRef] != now[gitops.StashRef] {
+		if c := r.commandsFor(g); c != nil && len(c.stashes) > 0 || !g.shared && stashMoved {
 			err = cmp.Or(err, add(gitops.StashRef, "moved", "", ""))
 		}
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(r.stayed[g.path]))) {
