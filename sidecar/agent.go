@@ -2,15 +2,21 @@ package sidecar
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/agent"
+	"github.com/tuck/tuck/sidecar/internal/daemon/ondemand"
+	"github.com/tuck/tuck/sidecar/internal/host/beacon"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // Agents returns the names of the coding agents whose hooks tuck can install.
@@ -35,7 +41,10 @@ func (l *Local) Wire(name string, o WireOptions) (api.Wired, error) {
 	if err != nil {
 		return api.Wired{}, err
 	}
-	machine := agent.Machine{Home: l.config().AgentHome(), Root: o.Root, Getenv: os.Getenv}
+	machine := agent.Machine{Home: l.config().AgentHome(), Workspace: l.config().Workspace, Root: o.Root, Getenv: os.Getenv}
+	if o.Root != "" {
+		machine.Workspace = ""
+	}
 	if owner := l.config().Owner; !o.System && owner != nil {
 		if err := privilege.Drop(owner); err != nil {
 			return api.Wired{}, err
@@ -95,18 +104,63 @@ func (l *Local) hookCommand() ([]string, error) {
 }
 
 // AnswerHook handles one call of the hooks that Wire installs. An error is for a log only: the agent must go on.
-func (l *Local) AnswerHook(ctx context.Context, name string, stdin io.Reader, stdout io.Writer) error {
+func AnswerHook(ctx context.Context, flags Flags, name string, stdin io.Reader, stdout io.Writer) error {
 	a, err := agent.Named(name)
 	if err != nil {
 		return err
 	}
-	return a.Answer(ctx, hooked{l.Client(), l}, stdin, stdout)
+	return a.Answer(ctx, func(ctx context.Context, dir string) (agent.Sidecar, error) { return findSidecar(ctx, flags, dir) }, stdin, stdout)
 }
 
-// hooked is a client that finds the prompt with no sidecar too.
+// findSidecar goes by the agent's directory before any variable, since the hooks of several workspaces may share one environment.
+func findSidecar(ctx context.Context, flags Flags, dir string) (agent.Sidecar, error) {
+	_ = os.Chdir(dir) // without it, the hook's own directory will do
+	if flags.Socket == "" && flags.State == "" && flags.Session == "" && flags.Workspace == "" {
+		here, _ := os.Getwd()
+		asking, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		socket, found := beacon.Find(asking, here)
+		if found && socket == "" {
+			if l, err := Load(flags); err != nil || !paths.Exists(l.config().Socket) {
+				socket, _ = beacon.Find(ctx, here) // it is slow, and the settings do not lead to it
+			}
+		}
+		if socket != "" {
+			return hooked{Client: client.New(socket)}, nil
+		}
+	}
+	l, err := Load(flags)
+	if err != nil {
+		return nil, err
+	}
+	return hooked{l.Client(), l}, nil
+}
+
+// hooked is a client that can start its sidecar, and finds the prompt without one, if it has the settings.
 type hooked struct {
 	*client.Client
 	local *Local
 }
 
-func (h hooked) TakePrompt(ctx context.Context) (api.Briefing, error) { return h.local.TakePrompt(ctx) }
+func (h hooked) TakePrompt(ctx context.Context) (api.Briefing, error) {
+	if h.local == nil {
+		return h.Client.TakePrompt(ctx)
+	}
+	return h.local.TakePrompt(ctx)
+}
+
+func (h hooked) Start(ctx context.Context, dryRun bool) error {
+	if h.local == nil {
+		return errors.New("the sidecar has just ended")
+	}
+	if why := h.local.config().WhyNotOnDemand(); why != "" {
+		return errors.New(why)
+	}
+	if dryRun {
+		return nil
+	}
+	if err := ondemand.Start(ctx, h.local.config()); err != nil {
+		return fmt.Errorf("start a sidecar: %w", err)
+	}
+	return nil
+}

@@ -12,12 +12,14 @@ import (
 type RunOptions struct {
 	// Service restores the session if this VM has not, waits for the workspace, and refuses the default store.
 	Service bool
-	JSONLog bool
+	// OnDemand is for a sidecar that a hook started. It ends once it has been idle.
+	OnDemand bool
+	JSONLog  bool
 }
 
 // Run is the sidecar. When ctx ends it makes a last save, and returns an error if that fails.
 func (l *Local) Run(ctx context.Context, options RunOptions) error {
-	return service.Run(ctx, l.settings, service.Options{Boot: options.Service, JSONLog: options.JSONLog})
+	return service.Run(ctx, l.settings, service.Options{Boot: options.Service, OnDemand: options.OnDemand, JSONLog: options.JSONLog})
 }
 
 // Enter is a container's entry point: it runs the sidecar as a child, then the command, and ends the sidecar after it.

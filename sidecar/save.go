@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/daemon/ondemand"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
@@ -15,6 +16,7 @@ import (
 
 // Save makes a snapshot: through the sidecar if one serves this workspace, and otherwise by itself.
 func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
+	defer ondemand.Keep(l.config())
 	stop := l.relayProgress(ctx)
 	saved, err := l.Client().Save(ctx, l.saveRequest(adopt))
 	stop()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/daemon/ondemand"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/snapshot/fleet"
@@ -13,7 +14,11 @@ import (
 
 // Sessions describes every session in the store.
 func (l *Local) Sessions(ctx context.Context) ([]api.Session, error) {
-	return onWholeStore(l, "", func(s store.Store) ([]api.Session, error) { return fleet.List(ctx, s) })
+	sessions, err := onWholeStore(l, "", func(s store.Store) ([]api.Session, error) { return fleet.List(ctx, s) })
+	for i, s := range sessions {
+		sessions[i].Workspace = ondemand.Workspace(l.config(), s.Name)
+	}
+	return sessions, err
 }
 
 // Remove deletes a session from the store, unless a save or a wake comes first.

@@ -75,11 +75,7 @@ func (c *cli) agentHook() *cobra.Command {
 		Long:  "Read a hook's JSON from standard input, and report it to the sidecar. It exits 0 whatever goes wrong.",
 		Args:  cobra.ExactArgs(1),
 		Run: func(verb *cobra.Command, args []string) {
-			tuck, err := sidecar.Load(c.flags)
-			if err == nil {
-				err = tuck.AnswerHook(verb.Context(), args[0], os.Stdin, c.stdout)
-			}
-			if err != nil {
+			if err := sidecar.AnswerHook(verb.Context(), c.flags, args[0], os.Stdin, c.stdout); err != nil {
 				fmt.Fprintf(c.stderr, "tuck: %s\n", escape(err.Error()))
 			}
 		},

@@ -11,7 +11,7 @@ import (
 )
 
 func (c *cli) run() *cobra.Command {
-	var overlay, service bool
+	var overlay, service, onDemand bool
 	verb := &cobra.Command{
 		Use:   "run [-- COMMAND [ARGUMENT...]]",
 		Short: "Run the sidecar: watch, checkpoint and decide sleep",
@@ -37,7 +37,7 @@ ready, passes signals on, makes the last save when that ends, and exits with its
 			}
 		},
 		RunE: c.action(func(ctx context.Context, tuck *sidecar.Local, command []string) error {
-			options := sidecar.RunOptions{Service: service, JSONLog: c.json}
+			options := sidecar.RunOptions{Service: service, OnDemand: onDemand, JSONLog: c.json}
 			if len(command) == 0 && os.Getpid() != 1 {
 				return tuck.Run(ctx, options)
 			}
@@ -50,6 +50,7 @@ ready, passes signals on, makes the last save when that ends, and exits with its
 	}
 	verb.Flags().BoolVar(&overlay, "overlay", false, "track changes through a FUSE view of the workspace (TUCK_OVERLAY)")
 	verb.Flags().BoolVar(&service, "service", false, "run as the VM's service, as the packaged unit does")
+	verb.Flags().BoolVar(&onDemand, "on-demand", false, "run as an agent's hook does: end when idle, and remove old sessions of such runs")
 	verb.Flags().StringVar(&c.flags.Release, "release", "", "with --service, the `file` that holds the manager's release event (TUCK_RELEASE)")
 	return verb
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -118,14 +119,21 @@ func printRemoved(w io.Writer, removed api.Removed) {
 }
 
 func printSessions(w io.Writer, sessions []api.Session) {
+	withPaths := slices.ContainsFunc(sessions, func(s api.Session) bool { return s.Workspace != "" })
+	last := func(cell string) string {
+		if withPaths {
+			return "\t" + cmp.Or(cell, "-")
+		}
+		return ""
+	}
 	if len(sessions) > 0 {
-		fmt.Fprintln(w, "SESSION\tLAST SAVE\tSTATE\tSNAPSHOTS\tSIZE")
+		fmt.Fprintln(w, "SESSION\tLAST SAVE\tSTATE\tSNAPSHOTS\tSIZE"+last("WORKSPACE"))
 	}
 	for _, session := range sessions {
 		saved := "-"
 		if !session.LastSave.IsZero() {
 			saved = session.LastSave.Local().Format(time.DateTime)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\n", escape(session.Name), saved, words(session.State), session.Snapshots, size(session.Bytes))
+		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\n", escape(session.Name), saved, words(session.State), session.Snapshots, size(session.Bytes)+last(escape(session.Workspace)))
 	}
 }

@@ -65,8 +65,12 @@ func printTurns(w io.Writer, turns []api.Turn, colour bool) {
 		state := "done"
 		if turn.TakenBack {
 			state = "taken back"
+		} else if turn.Late {
+			state = "not protected"
 		} else if turn.End == "" {
 			state = "not ended"
+		} else if turn.Continues > 0 {
+			state = fmt.Sprint("continues ", turn.Continues)
 		}
 		agent, _, _ := strings.Cut(turn.Agent, ":") // the rest names a conversation
 		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s%s%s\t%s\t%s\t%s\n", turn.Number, humanize.Time(turn.Started), cmp.Or(escape(agent), "-"), files,

@@ -17,6 +17,11 @@ func (Tick) apply(m *move) { m.tick() }
 type Started struct{ Rebooted bool }
 
 func (f Started) apply(m *move) {
+	defer func() {
+		if m.Phase == Active {
+			m.SignsUntil = m.now + m.rules.BusyFor
+		}
+	}()
 	switch {
 	case m.Phase == Active, m.rules.Refusal.Code != "":
 		m.activity("the sidecar started") // nobody was there to see whether the VM was idle
@@ -34,6 +39,7 @@ func (f TurnBegan) apply(m *move) {
 	others := slices.DeleteFunc(m.Working(), func(t Turn) bool { return t.Agent == f.Agent || t.Until <= m.now })
 	m.setTurns(append(others, Turn{Agent: f.Agent, Until: m.now + m.rules.BusyFor}))
 	m.activity("the runtime reported busy")
+	m.SignsUntil = m.now + m.rules.BusyFor
 }
 
 // TurnEnded is an agent's "idle". It leaves the other agents busy, and repeating it changes nothing.
@@ -42,6 +48,7 @@ type TurnEnded struct{ Agent string }
 func (f TurnEnded) apply(m *move) {
 	if _, open := m.TurnOf(f.Agent); open {
 		m.activity("a turn ended")
+		m.SignsUntil = m.now + m.rules.BusyFor
 	}
 	m.setTurns(slices.DeleteFunc(m.Working(), func(t Turn) bool { return t.Agent == f.Agent }))
 }
@@ -99,6 +106,16 @@ func (f Wrote) apply(m *move) {
 	m.LastActive = max(at, last)
 }
 
+// Sign says that someone seems to be at work, as when a build runs. It counts until BusyFor has passed with no turn, so that a
+// stray process does not keep the VM up for ever, and not after a request to sleep.
+type Sign struct{ What string }
+
+func (f Sign) apply(m *move) {
+	if m.now < m.SignsUntil {
+		m.activity(f.What)
+	}
+}
+
 // Voided means that the evidence no longer holds, as after a change to a tracked file. It counts as activity.
 type Voided struct{ Why string }
 
@@ -115,6 +132,7 @@ func (f Asked) apply(m *move) {
 	if m.Busy(m.now) {
 		return
 	}
+	m.SignsUntil = 0
 	switch {
 	case m.rules.Refusal.Code != "":
 		if m.Phase != Blocked || f.Retry {

@@ -85,6 +85,8 @@ type State struct {
 	LastActive time.Duration
 	// LastActivity says what happened at LastActive.
 	LastActivity string
+	// SignsUntil is when a [Sign] stops counting as activity.
+	SignsUntil time.Duration
 
 	Attempts int
 	// Trying means that the last attempt has not ended.

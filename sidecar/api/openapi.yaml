@@ -73,7 +73,9 @@ paths:
         required: true
         content: { application/json: { schema: { $ref: "#/components/schemas/ActivityReport" } } }
       responses:
-        "200": { $ref: "#/components/responses/SleepStatus" }
+        "200":
+          description: The sleep policy's state after the report.
+          content: { application/json: { schema: { $ref: "#/components/schemas/Reported" } } }
         default: { $ref: "#/components/responses/Failure" }
   /v1/holds:
     post:
@@ -317,6 +319,8 @@ components:
         ended: { $ref: "#/components/schemas/Time" }
         work: { $ref: "#/components/schemas/Work" }
         taken_back: { type: boolean }
+        continues: { type: integer, description: "The turn that this one goes on with, after others had changed files." }
+        late: { type: boolean, description: The agent was at work before the start was captured. }
     Work:
       type: object
       description: What a turn changed.
@@ -466,6 +470,23 @@ components:
         transcript: { type: string, maxLength: 1024, description: "Where the chat transcript is: a path or a URL." }
         directory: { $ref: "#/components/schemas/Path" }
         prompt: { type: string, description: "With busy, what the user asked. Its first line is kept." }
+        continues: { type: boolean, description: "With busy, go on with the agent's last turn if that has ended." }
+        deadline: { $ref: "#/components/schemas/Time" }
+        ends_with:
+          type: object
+          additionalProperties: false
+          description: With busy, the signs by which the turn ends if no report ends it.
+          properties:
+            pid: { type: integer, description: "The agent's process." }
+            started: { type: integer, description: "Its start time in /proc/PID/stat, without which pid is ignored." }
+            texts: { type: array, items: { type: string }, description: The turn ends if one is added to the transcript. }
+            quiet_seconds: { type: number, description: The turn ends if the transcript stays as it is for so long. }
+    Reported:
+      allOf:
+        - $ref: "#/components/schemas/SleepStatus"
+        - type: object
+          properties:
+            unprotected: { type: string, description: Why the turn that the report started cannot be taken back. }
     HoldRequest:
       type: object
       additionalProperties: false

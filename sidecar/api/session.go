@@ -26,6 +26,8 @@ const (
 type Session struct {
 	Name  string       `json:"session"`
 	State SessionState `json:"state"`
+	// Workspace is set for a session that an agent's hook started on this machine.
+	Workspace Path `json:"workspace,omitempty"`
 	// LastSave is the time of the newest snapshot on any line, by its VM's clock.
 	LastSave time.Time `json:"last_save,omitzero"`
 	// LastWrite is when a save, a wake or a release last wrote to it, by the store's clock. Expiry goes by this.

@@ -38,6 +38,29 @@ type ActivityReport struct {
 	Directory Path `json:"directory,omitempty"`
 	// Prompt, with a busy report that starts a turn, is what the user asked. Its first line is kept.
 	Prompt string `json:"prompt,omitempty"`
+	// Continues, with a busy report, says that the user has asked nothing new: if the agent's last turn has ended, it goes on.
+	Continues bool `json:"continues,omitempty"`
+	// Deadline, if set, is when the agent will go on without a reply. Otherwise the reply comes within 20 seconds.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// EndsWith, with a busy report, has the signs by which the turn ends if no report ends it.
+	EndsWith EndSigns `json:"ends_with,omitzero"`
+}
+
+// EndSigns are signs that a turn has ended. Each holds until the agent's next report.
+type EndSigns struct {
+	// PID is the agent's process, whose end ends the turn. It counts only if Started is its start time in /proc/PID/stat.
+	PID     int    `json:"pid,omitempty"`
+	Started uint64 `json:"started,omitempty"`
+	// Texts end the turn if one is added to the transcript, and QuietSeconds if the transcript stays as it is for so long.
+	Texts        []string `json:"texts,omitempty"`
+	QuietSeconds float64  `json:"quiet_seconds,omitempty"`
+}
+
+// Reported is the reply to an ActivityReport.
+type Reported struct {
+	SleepStatus
+	// Unprotected, if not empty, says why the turn that the report started cannot be taken back.
+	Unprotected string `json:"unprotected,omitempty"`
 }
 
 // HoldRequest takes or renews a hold.

@@ -102,6 +102,10 @@ type Turn struct {
 	// Work is nil until the turn has ended, or if its snapshots cannot be read.
 	Work      *Work `json:"work,omitempty"`
 	TakenBack bool  `json:"taken_back"`
+	// Continues is the turn that this one goes on with, after others had changed files. A rewind takes both back.
+	Continues int `json:"continues,omitempty"`
+	// Late means that the agent was at work before the start was captured, so that the turn cannot be taken back whole.
+	Late bool `json:"late,omitempty"`
 }
 
 // Work sums up what differs between two snapshots.

@@ -51,8 +51,13 @@ func (c *Client) Sleep(ctx context.Context, request api.SleepRequest) (api.Decid
 
 // Report says that an agent is busy or idle. It returns once the state at a turn's start or end is captured.
 func (c *Client) Report(ctx context.Context, report api.ActivityReport) error {
-	_, err := call[api.SleepStatus](ctx, c, http.MethodPost, "/v1/activity", report)
+	_, err := c.Activity(ctx, report)
 	return err
+}
+
+// Activity is Report with the reply.
+func (c *Client) Activity(ctx context.Context, report api.ActivityReport) (api.Reported, error) {
+	return call[api.Reported](ctx, c, http.MethodPost, "/v1/activity", report)
 }
 
 // Hold takes or renews a hold.

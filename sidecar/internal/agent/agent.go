@@ -1,7 +1,7 @@
 // Package agent wires coding agents to tuck: it puts tuck's hooks into their settings, and answers those hooks.
 //
 // An install changes nothing in a file but tuck's own entries, so it can be repeated or undone. A hook never fails its
-// agent, and holds it up for a few seconds at most.
+// agent, and holds it up only while the start of a turn is being captured.
 package agent
 
 import (
@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -19,10 +20,11 @@ type meaning int
 const (
 	sessionStarts meaning = iota + 1
 	turnStarts
-	// working renews the turn. So does workingAloud, whose hook can also speak to the model.
-	working
-	workingAloud
-	// turnEnds is not the end while background tasks run, and stopped is.
+	// These renew the turn. The hooks of all but the first can also speak to the model.
+	toolStarts
+	toolStartsAloud
+	toolEnds
+	// turnEnds is not the end while subagents run, and stopped is.
 	turnEnds
 	stopped
 )
@@ -36,6 +38,10 @@ type event struct {
 type Agent struct {
 	Name   string
 	events []event
+	// patience is a little less than the agent lets a hook take.
+	patience time.Duration
+	// endMarks, if it has any, are what it adds to its transcript when a turn ends and no hook runs.
+	endMarks []string
 	// dir is its directory in home. Variable, if set, names the one that takes the place of the part before rest.
 	dir, variable, rest string
 	// userFile lies in that directory. SystemFile is for all the machine's users.
@@ -49,30 +55,34 @@ type Agent struct {
 var agents = []Agent{
 	{
 		Name: "claude", dir: ".claude", variable: "CLAUDE_CONFIG_DIR", userFile: "settings.json", systemFile: "/etc/claude-code/managed-settings.json",
+		patience: 28 * time.Second,
 		events: []event{
-			{"SessionStart", sessionStarts}, {"UserPromptSubmit", turnStarts}, {"PreToolUse", workingAloud},
-			{"Stop", turnEnds}, {"StopFailure", turnEnds}, {"SessionEnd", stopped},
+			{"SessionStart", sessionStarts}, {"UserPromptSubmit", turnStarts}, {"PreToolUse", toolStartsAloud},
+			{"Stop", turnEnds}, {"StopFailure", turnEnds}, {"Interrupt", stopped}, {"SessionEnd", stopped},
 		},
 	},
 	{
 		Name: "codex", dir: ".codex", variable: "CODEX_HOME", userFile: "hooks.json", systemFile: "/etc/codex/hooks.json",
+		patience: 58 * time.Second, endMarks: []string{`"type":"task_complete"`, `"type":"turn_aborted"`},
 		events: []event{
-			{"SessionStart", sessionStarts}, {"UserPromptSubmit", turnStarts}, {"PreToolUse", workingAloud},
-			{"Stop", turnEnds}, {"Interrupt", turnEnds}, {"SessionEnd", stopped},
+			{"SessionStart", sessionStarts}, {"UserPromptSubmit", turnStarts}, {"PreToolUse", toolStartsAloud},
+			{"Stop", turnEnds}, {"Interrupt", stopped}, {"SessionEnd", stopped},
 		},
 	},
 	{
 		Name: "gemini", variable: "GEMINI_CLI_HOME", rest: ".gemini", userFile: "settings.json", systemFile: "/etc/gemini-cli/settings.json",
+		patience: 58 * time.Second, endMarks: []string{`"Request cancelled."`},
 		// Not SessionStart: Gemini puts that hook's words in front of the user's, and drops both at the next resume.
 		events: []event{
-			{"BeforeAgent", turnStarts}, {"BeforeTool", working}, {"AfterTool", workingAloud},
+			{"BeforeAgent", turnStarts}, {"BeforeTool", toolStarts}, {"AfterTool", toolEnds},
 			{"AfterAgent", turnEnds}, {"SessionEnd", stopped},
 		},
 	},
 	{
 		Name: "opencode", dir: ".config", variable: "XDG_CONFIG_HOME", rest: "opencode", userFile: "plugins/tuck.js", systemFile: "/etc/opencode/tuck.js",
-		events: []event{{"chat.message", turnStarts}, {"tool.execute.before", working}, {"session.idle", turnEnds}},
-		plugin: true, pluginList: "/etc/opencode/opencode.json",
+		events:   []event{{"chat.message", turnStarts}, {"tool.execute.before", toolStarts}, {"session.idle", turnEnds}},
+		patience: 58 * time.Second,
+		plugin:   true, pluginList: "/etc/opencode/opencode.json",
 	},
 }
 
@@ -96,6 +106,8 @@ func Named(name string) (Agent, error) {
 // Machine is where agents' settings are found.
 type Machine struct {
 	Home string
+	// Workspace, if not empty, is where the agent will work.
+	Workspace string
 	// Root stands for "/" in the path of a machine-wide file. It may be empty.
 	Root   string
 	Getenv func(name string) string

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 //go:embed opencode.js
@@ -76,29 +77,32 @@ func shellLine(argv []string) string {
 
 // rewrite replaces a file with what edit makes of it. No content stands for no file.
 func rewrite(file string, edit func(old []byte) ([]byte, error)) (changed bool, err error) {
-	real, linkErr := filepath.EvalSymlinks(file)
-	if linkErr != nil {
-		real = file
+	real, err := filepath.Abs(file)
+	if err != nil {
+		return false, err
 	}
+	real = paths.FollowLinks(real)
 	old, err := os.ReadFile(real)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, fmt.Errorf("read the agent's settings: %w", err)
 	}
 	data, err := edit(old)
+	if lines := bytes.Count(old, []byte("\n")); lines > 0 && bytes.Count(old, []byte("\r\n")) == lines {
+		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\n"), []byte("\r\n"))
+	}
 	switch {
 	case err != nil:
 		return false, api.Errorf(api.CodeConfig, "%q was left as it is: %w", file, err).WithHint("mend the file or move it away, and run this again")
 	case bytes.Equal(data, old):
 		return false, nil
-	case len(data) == 0 && !isLink(file):
-		err = os.Remove(file)
+	case len(data) == 0 && !isLink(file) && os.Remove(file) == nil:
 	case len(data) == 0:
 		err = replace(real, []byte("{}\n"))
 	default:
 		err = replace(real, data)
 	}
-	if errors.Is(err, fs.ErrPermission) {
-		return false, api.Errorf(api.CodeFailed, "write the agent's settings: %w", err).WithHint("run this as the file's owner; --system needs root")
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return false, api.Errorf(api.CodeFailed, "write the agent's settings: %w", err).WithHint("run this as the file's owner, where it is not mounted read-only; --system needs root")
 	}
 	return err == nil, err
 }
@@ -108,8 +112,18 @@ func isLink(file string) bool {
 	return err == nil
 }
 
-// replace keeps the file's mode and owner. A running agent watches its settings, so it must never see half of them.
+// replace changes a file in one step, since a running agent watches its settings. One that is mounted, or whose directory is
+// not the user's, can only be written in place.
 func replace(file string, data []byte) error {
+	err := renameOver(file, data)
+	if paths.Exists(file) && (errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.EROFS) || errors.Is(err, fs.ErrPermission)) {
+		return os.WriteFile(file, data, 0o644)
+	}
+	return err
+}
+
+// renameOver keeps the file's mode and owner.
+func renameOver(file string, data []byte) error {
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return err
 	}

@@ -117,14 +117,14 @@ func TestSurveyNoticesWhatKeepsHooksFromRunning(t *testing.T) {
 	m := newMachine(t)
 	expect := func(a Agent, problem string) {
 		t.Helper()
-		for _, w := range Survey(m) {
+		for _, w := range Survey(t.Context(), m) {
 			if w.Agent == a.Name && (problem == "") == (w.Problem == "") && strings.Contains(w.Problem, problem) {
 				return
 			}
 		}
-		t.Errorf("%s: want the problem %q, got %+v", a.Name, problem, Survey(m))
+		t.Errorf("%s: want the problem %q, got %+v", a.Name, problem, Survey(t.Context(), m))
 	}
-	if found := Survey(m); len(found) > 0 {
+	if found := Survey(t.Context(), m); len(found) > 0 {
 		t.Fatalf("found %+v", found)
 	}
 	for _, a := range agents {

@@ -2,7 +2,10 @@ package agent
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +13,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
 // Wiring is how an agent on this machine stands with tuck.
@@ -19,12 +24,21 @@ type Wiring struct {
 	Problem, Remedy string
 }
 
-// Survey returns the wiring of each agent that is installed.
-func Survey(m Machine) (found []Wiring) {
+// Survey returns the wiring of each agent that is installed or wired. It runs their hooks, so the process must be their user's.
+func Survey(ctx context.Context, m Machine) (found []Wiring) {
 	for _, a := range agents {
-		if a.installed(m) {
-			found = append(found, a.Wiring(m))
+		settings, _ := os.ReadFile(a.File(m, true))
+		if !a.wired(settings) {
+			settings, _ = os.ReadFile(a.File(m, false))
 		}
+		if !a.installed(m) && !a.wired(settings) {
+			continue
+		}
+		w := a.Wiring(m)
+		if w.Problem == "" && m.Workspace != "" {
+			w.Problem, w.Remedy = a.try(ctx, settings, m.Workspace)
+		}
+		found = append(found, w)
 	}
 	return found
 }
@@ -45,14 +59,17 @@ func (a Agent) Wiring(m Machine) Wiring {
 	w, file := Wiring{Agent: a.Name}, a.File(m, false)
 	data, _ := os.ReadFile(file)              // what cannot be read wires nothing
 	system, _ := os.ReadFile(a.File(m, true)) // likewise
+	off := a.switchedOffIn(m, a.wired(system))
 	switch {
+	case off != "":
+		w.Problem, w.Remedy = fmt.Sprintf("%q turns %s's hooks off", off, a.Name), "remove disableAllHooks, allowManagedHooksOnly, hooksConfig.enabled or features.hooks there"
+	case a.Name == "gemini" && m.Workspace != "" && !geminiTrusts(filepath.Dir(file), m.Workspace, system, data):
+		w.Problem, w.Remedy = "gemini runs no hook in this folder until it is trusted", "trust it when gemini asks, or with /permissions"
 	case a.wired(system):
 	case !a.wired(data):
 		w.Problem, w.Remedy = a.Name+" is installed, and does not report to tuck", "run `tuck agent install "+a.Name+"`"
 	case a.Name == "codex" && !codexTrusts(file):
 		w.Problem, w.Remedy = "codex runs a user's hooks only once they are trusted", "review them with /hooks in codex, or run `tuck agent install codex --system` as root"
-	case switchedOff(data):
-		w.Problem, w.Remedy = fmt.Sprintf("%q turns all of %s's hooks off", file, a.Name), "remove disableAllHooks or hooksConfig.enabled there"
 	case strings.Contains(string(data), `"tuck activity `):
 		w.Problem, w.Remedy = fmt.Sprintf("%q also has hooks that run `tuck activity`, so each turn counts twice", file), "remove those"
 	}
@@ -67,13 +84,51 @@ func (a Agent) wired(data []byte) bool {
 	return err == nil && !slices.ContainsFunc(a.events, func(e event) bool { return len(a.ownCommands(s, e.name)) == 0 })
 }
 
-func switchedOff(data []byte) bool {
-	s, err := parseSettings(data)
-	is := func(pointer string, kind byte) bool {
-		found := s.top.Find(pointer)
-		return found != nil && byte(found.Value.Kind()) == kind
+// switchedOffIn returns the file, if any, that keeps tuck's hooks from running. Those of the machine obey only its own settings.
+func (a Agent) switchedOffIn(m Machine, machineWide bool) string {
+	files := []string{a.File(m, true)}
+	if !machineWide {
+		project := filepath.Join(m.Workspace, "."+a.Name)
+		files = append(files, a.File(m, false), project+"/settings.json", project+"/settings.local.json")
 	}
-	return err == nil && (is("/disableAllHooks", 't') || is("/hooksConfig/enabled", 'f'))
+	for i, file := range files {
+		data, _ := os.ReadFile(file)
+		if filepath.IsAbs(file) && (is(data, "/disableAllHooks", 't') || is(data, "/hooksConfig/enabled", 'f') || i == 0 && !machineWide && is(data, "/allowManagedHooksOnly", 't')) {
+			return file
+		}
+	}
+	var config struct{ Features struct{ Hooks *bool } }
+	file := filepath.Join(a.userDir(m), "config.toml")
+	if data, _ := os.ReadFile(file); toml.Unmarshal(data, &config) == nil && config.Features.Hooks != nil && !*config.Features.Hooks {
+		return file
+	}
+	return ""
+}
+
+// is reports whether settings have a value of a kind, such as 't' for true, at a JSON pointer.
+func is(data []byte, pointer string, kind byte) bool {
+	s, err := parseSettings(data)
+	if err != nil {
+		return false
+	}
+	found := s.top.Find(pointer)
+	return found != nil && byte(found.Value.Kind()) == kind
+}
+
+// geminiTrusts goes by the longest of the user's rules that covers the workspace.
+func geminiTrusts(dir, workspace string, settings ...[]byte) (trusted bool) {
+	if slices.ContainsFunc(settings, func(data []byte) bool { return is(data, "/security/folderTrust/enabled", 'f') }) {
+		return true
+	}
+	var rules map[string]string
+	data, _ := os.ReadFile(filepath.Join(dir, "trustedFolders.json"))
+	_ = json.Unmarshal(data, &rules) // with none, nothing is trusted
+	for _, folder := range slices.Sorted(maps.Keys(rules)) {
+		if paths.Within(workspace, folder) || rules[folder] == "TRUST_PARENT" && paths.Within(workspace, filepath.Dir(folder)) {
+			trusted = rules[folder] != "DO_NOT_TRUST"
+		}
+	}
+	return trusted
 }
 
 // codexTrusts reports whether the user has reviewed any hook in a file. Whether one has changed since, only Codex knows.

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync/atomic"
@@ -19,6 +20,11 @@ type Label struct {
 	Dir           api.Path
 	// Restart, if not 0, is an open turn whose start moves to this snapshot.
 	Restart int
+	// Continues makes a start go on with the agent's last turn. That is opened again if it is Undisturbed: nothing has been written
+	// since it ended. Otherwise a turn of its own keeps what was written meanwhile out of both.
+	Continues, Undisturbed bool
+	// Late, with no kind, says that the agent was at work before its turn's start was captured.
+	Late bool
 
 	// Token tells one start or end from another before either has a number, and Time is when it was reported.
 	// [Publisher.ExpectLabels] sets both.
@@ -100,8 +106,24 @@ func (r Labels) with(head snapshot.Head, id string, labels []Label, keep int) La
 	for _, label := range labels {
 		given, moves := r.Given[label.Token]
 		open, isOpen := r.Open[label.Agent]
+		var continued snapshot.Turn
+		for _, turn := range r.Timeline.Turns {
+			if label.Continues && turn.Agent == label.Agent && !turn.TakenBack {
+				continued = turn
+			} else if turn.Agent == label.Agent {
+				continued = snapshot.Turn{}
+			}
+		}
 		switch {
 		case moves:
+		case label.Late:
+			if isOpen {
+				r.Timeline, r.Unstored = r.Timeline.Edit(open, func(t *snapshot.Turn) { t.Late = true }), true
+			}
+			continue
+		case label.Undisturbed && continued.Number > 0 && continued.Number == r.Timeline.LastTurn():
+			r.Open[label.Agent], r.Started = continued.Number, label.Token
+			continue
 		case label.Restart > 0:
 			given = snapshot.Label{Kind: snapshot.TurnStart, Number: label.Restart}
 		case label.Kind == snapshot.TurnStart:
@@ -110,7 +132,9 @@ func (r Labels) with(head snapshot.Head, id string, labels []Label, keep int) La
 			maps.DeleteFunc(r.Given, func(_ string, given snapshot.Label) bool { return given.Number <= number-keep })
 			maps.DeleteFunc(r.Open, func(_ string, open int) bool { return open <= number-keep })
 			given, r.Open[label.Agent], r.Started = snapshot.Label{Kind: label.Kind, Number: number}, number, label.Token
-			r.Timeline = r.Timeline.Edit(number, func(t *snapshot.Turn) { t.Agent, t.Prompt, t.Dir = label.Agent, label.Prompt, label.Dir }).Last(keep)
+			r.Timeline = r.Timeline.Edit(number, func(t *snapshot.Turn) {
+				t.Agent, t.Prompt, t.Dir, t.Continues = label.Agent, cmp.Or(continued.Prompt, label.Prompt), label.Dir, continued.Number
+			}).Last(keep)
 		case isOpen:
 			delete(r.Open, label.Agent)
 			given = snapshot.Label{Kind: label.Kind, Number: open}

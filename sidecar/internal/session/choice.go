@@ -133,10 +133,24 @@ func (c *choice) newest(ctx context.Context) ([]rewind.Turn, error) {
 			return nil, err
 		}
 		if changed && (!recorded.TakenBack || c.canFinish(ctx, turn)) {
-			return []rewind.Turn{turn}, nil
+			return c.withContinued(ctx, i, turn)
 		}
 	}
 	return nil, errNothingLeft
+}
+
+// withContinued returns a turn after those that it continues.
+func (c *choice) withContinued(ctx context.Context, i int, turn rewind.Turn) ([]rewind.Turn, error) {
+	earlier, err := findTurn(c.turns, c.turns[i].Continues)
+	if err != nil || earlier >= i || c.turns[earlier].TakenBack {
+		return []rewind.Turn{turn}, nil
+	}
+	continued, err := c.turn(ctx, earlier)
+	if err != nil {
+		return nil, err
+	}
+	turns, err := c.withContinued(ctx, earlier, continued)
+	return append(turns, turn), err
 }
 
 // canFinish reports whether more can now be taken back of a turn that was taken back in part.
@@ -150,8 +164,9 @@ func (c *choice) canFinish(ctx context.Context, turn rewind.Turn) bool {
 // named finds the turn that was asked for and, unless it is wanted alone, the later ones that have not been taken back.
 func (c *choice) named(ctx context.Context) (turns []rewind.Turn, err error) {
 	first, err := findTurn(c.turns, c.Turn)
-	for i := first; err == nil && i < len(c.turns) && (i == first || !c.Only); i++ {
-		if recorded := c.turns[i]; i == first || !recorded.TakenBack || recorded.Partly {
+	for i := first; err == nil && i < len(c.turns); i++ {
+		recorded := c.turns[i]
+		if i == first || (!recorded.TakenBack || recorded.Partly) && (!c.Only || recorded.Continues == turns[len(turns)-1].Number) {
 			var turn rewind.Turn
 			if turn, err = c.turn(ctx, i); recorded.TakenBack && !recorded.Partly && len(c.Paths) == 0 {
 				turn.End = turn.Start // there is nothing left of it
@@ -165,7 +180,7 @@ func (c *choice) named(ctx context.Context) (turns []rewind.Turn, err error) {
 // span returns when a turn began and ended, and the snapshot of its end. One that was never ended lasted until the next began.
 func (c *choice) span(i int) (started, ended time.Time, end string) {
 	switch turn := c.turns[i]; {
-	case turn.End != "":
+	case turn.End != "" && !c.open[turn.Number]:
 		return turn.Started, turn.Ended, turn.End
 	case !c.open[turn.Number] && i+1 < len(c.turns):
 		return turn.Started, c.turns[i+1].Started, c.turns[i+1].Start
@@ -228,13 +243,17 @@ func (c *choice) load(ctx context.Context, i int) (turn rewind.Turn, changed boo
 	if turn, err = c.turn(ctx, i); err == nil {
 		changed, err = rewind.Changed(ctx, &c.session.mirrors, turn, c.options)
 	}
-	return turn, changed, err
+	return turn, changed || c.turns[i].Late, err
 }
 
 // checkClear fails if what changed between a turn's snapshots may not all be its own work.
 func (c *choice) checkClear(ctx context.Context, turn rewind.Turn, chosen []rewind.Turn) error {
 	i, _ := findTurn(c.turns, turn.Number)
 	hint := fmt.Sprintf("`tuck diff --turn %d` shows all that counts as its work; to take that back, add --force", turn.Number)
+	if c.turns[i].Late && !c.DryRun {
+		return api.Errorf(api.CodeTurnUnclear, "turn %d cannot be taken back whole: the agent was at work before its start was saved", turn.Number).
+			WithHint(hint + ", or name an earlier snapshot from `tuck list` with --snapshot")
+	}
 	if turn.Start.ID == turn.End.ID || c.DryRun {
 		return nil
 	}

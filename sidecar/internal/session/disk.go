@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -112,6 +113,11 @@ func (d *Disk) Work(ctx context.Context) (string, error) { return askDisk(ctx, d
 // Contents is [Disk.Work] with all the files that are saved of the workspace, and of the worktrees beside it.
 func (d *Disk) Contents(ctx context.Context) (string, error) {
 	return askDisk(ctx, d, d.capturer.Contents)
+}
+
+// WrittenSince returns a file that has changed since a time, and that Git neither tracks nor ignores, or "". It must follow Contents.
+func (d *Disk) WrittenSince(ctx context.Context, since time.Time) (string, error) {
+	return askDisk(ctx, d, func(ctx context.Context) (string, error) { return d.capturer.WrittenSince(ctx, since), nil })
 }
 
 // Changes says what is known to be unsaved. It never waits.

@@ -96,6 +96,9 @@ func (o Options) roots() []snapshot.Root {
 
 // Session is one workspace's session, with its state directory locked. It is safe for concurrent use.
 type Session struct {
+	// summed has the ends of the turns that storeTimeline has last tried to sum up, so that it tries each once.
+	summed map[string]bool
+
 	Disk      *Disk
 	Publisher *publish.Publisher
 

@@ -85,7 +85,7 @@ func workOf(ctx context.Context, c *mirror.Catalog, mirrors *mirror.Cache, turn 
 // The caller has the publisher's lock.
 func (s *Session) storeTimeline(ctx context.Context) {
 	// A sum takes reading the snapshots back. That of large ones is left for whoever lists the turns.
-	const recent, most, patience = 3, 32 << 20, 2 * time.Second
+	const most, patience = 32 << 20, 2 * time.Second
 	timeline, err := s.Publisher.Timeline(ctx)
 	if err != nil {
 		return
@@ -93,12 +93,18 @@ func (s *Session) storeTimeline(ctx context.Context) {
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	line, _, _ := s.Publisher.Base()
-	for _, turn := range timeline.Last(recent).Turns {
-		if turn.Work == nil && turn.Start != "" && turn.End != "" {
+	tried := map[string]bool{}
+	for _, turn := range slices.Backward(timeline.Turns) {
+		if turn.Work != nil || turn.Start == "" || turn.End == "" {
+			continue
+		}
+		if tried[turn.End] = s.summed[turn.End]; !tried[turn.End] && brief.Err() == nil {
+			tried[turn.End] = true
 			work := workOf(brief, s.options.sessions().Listed(s.options.Name, line), &s.mirrors, turn, most)
 			timeline = timeline.Edit(turn.Number, func(t *snapshot.Turn) { t.Work = work })
 		}
 	}
+	s.summed = tried
 	s.Publisher.SetTimeline(timeline)
 	_ = s.Publisher.StoreTimeline(ctx)
 }

@@ -90,9 +90,9 @@ func post[Request, Reply any](do func(context.Context, Request) (Reply, error)) 
 	})
 }
 
-func (s *Server) activity(ctx context.Context, report api.ActivityReport) (api.SleepStatus, error) {
-	err := s.Engine.Report(ctx, report)
-	return s.Status().SleepStatus, err
+func (s *Server) activity(ctx context.Context, report api.ActivityReport) (api.Reported, error) {
+	unprotected, err := s.Engine.Report(ctx, report)
+	return api.Reported{SleepStatus: s.Status().SleepStatus, Unprotected: unprotected}, err
 }
 
 func (s *Server) hold(_ context.Context, request api.HoldRequest) (api.Hold, error) {

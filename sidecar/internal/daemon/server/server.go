@@ -21,7 +21,7 @@ type Engine interface {
 	Save(context.Context, api.SaveRequest) (api.Saved, error)
 	Rewind(context.Context, api.RewindRequest) (api.Rewound, error)
 	Fill(context.Context, api.FillRequest) (api.Filled, error)
-	Report(context.Context, api.ActivityReport) error
+	Report(context.Context, api.ActivityReport) (unprotected string, err error)
 }
 
 // Sleeper carries out the sleep policy.

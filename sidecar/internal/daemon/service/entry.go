@@ -18,6 +18,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/overlay/procfs"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
@@ -57,6 +58,8 @@ type entry struct {
 	readied chan struct{}
 
 	sidecar, command child
+	// sidecarSession is that of the last sidecar, which its children keep after it has ended.
+	sidecarSession int
 	// starting means that the sidecar is not ready yet. Stopped then, it would save nothing.
 	starting bool
 	// foreground means that the command was given the terminal.
@@ -97,6 +100,10 @@ func Enter(settings *access.Settings, options Options, command []string) (int, e
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // losing whoever reads the log must not cost a save
 	// The command may run as this user, and the store's keys may be in this process's environment.
 	if err := privilege.Seal(); err != nil {
+		return 0, err
+	}
+	// Like the first process, this one adopts what the command leaves behind.
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return 0, err
 	}
 	if err := e.listen(); err != nil {
@@ -164,6 +171,7 @@ func (e *entry) spawnSidecar() (err error) {
 	if err != nil {
 		return fmt.Errorf("start the sidecar: %w", err)
 	}
+	e.sidecarSession = e.sidecar.pid
 	return nil
 }
 
@@ -208,21 +216,58 @@ func (e *entry) reap() {
 	}
 }
 
-// attend passes signals to the command until it ends. It starts again a sidecar that dies: to end the container
-// instead would lose what is unsaved.
+// descendants returns the command and all that it has started.
+func (e *entry) descendants() (pids []int) {
+	all := procfs.Processes()
+	isOwn := func(p procfs.Process) bool {
+		return p.Session == e.sidecarSession || strings.HasPrefix(procfs.Arguments(p.PID)[0], "tuck-")
+	}
+	for pid, p := range all {
+		if all.Under(p.Parent, func(p procfs.Process) bool { return p.PID == os.Getpid() }) && !all.Under(pid, isOwn) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// signalAll also reaches the children of a shell that passes nothing on.
+func (e *entry) signalAll(s os.Signal) {
+	for _, pid := range e.descendants() {
+		if pid != e.command.pid {
+			_ = syscall.Kill(pid, s.(syscall.Signal)) // it may just have ended
+		}
+	}
+	e.command.signal(s)
+}
+
+// attend passes signals on until the command has ended, and then waits a while for the processes that it leaves, which may be
+// writing their work out. It starts again a sidecar that dies: to end the container instead would lose what is unsaved.
 func (e *entry) attend() {
-	var restart, saveNow <-chan time.Time
-	for e.command.pid != 0 {
+	var restart, saveNow, giveUp, poll <-chan time.Time
+	defer e.leaveTerminal()
+	for e.command.pid != 0 || len(e.descendants()) > 0 {
+		if e.command.pid == 0 && giveUp == nil {
+			if saveNow == nil {
+				e.signalAll(syscall.SIGTERM)
+				saveNow = time.Tick(slowStop)
+			}
+			giveUp, poll = time.After(e.Config.Service.ShutdownDeadline.Duration/3), time.Tick(100*time.Millisecond)
+		}
 		if e.sidecar.pid == 0 && restart == nil {
 			e.log.Error("the sidecar has ended, and is started again", "exit", e.sidecar.exitCode())
 			restart = time.After(restartPause)
 		}
 		select {
 		case received := <-e.signals:
-			e.command.signal(received)
-			if received == syscall.SIGTERM && saveNow == nil {
-				saveNow = time.After(slowStop)
+			if !asksToStop(received) {
+				e.command.signal(received)
+			} else if e.signalAll(received); received == syscall.SIGTERM && saveNow == nil {
+				saveNow = time.Tick(slowStop)
 			}
+		case <-poll:
+		case <-giveUp:
+			e.log.Warn("processes are still running at the last save", "pids", e.descendants())
+			return
 		case <-e.children:
 			e.reap()
 		case <-restart:
@@ -233,12 +278,10 @@ func (e *entry) attend() {
 		case <-e.readied:
 			e.starting = false
 		case <-saveNow:
-			saveNow = nil
 			sidecar := client.New(socketPath(e.Config, e.options.Boot, os.Geteuid() == 0))
 			go func() { _, _ = sidecar.Save(context.Background(), api.SaveRequest{}) }() // the sidecar logs how it went
 		}
 	}
-	e.leaveTerminal()
 }
 
 // finish has a sidecar that is watching make the last save, and returns its exit code. If it is to wait, that takes a

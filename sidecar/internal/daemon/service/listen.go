@@ -53,11 +53,18 @@ func (r *runner) ownerUID() int {
 }
 
 // listenEarly binds the socket while the workspace is awaited, so that a request which comes with the workspace waits
-// for its answer. It binds none where root would have to make it in another user's place.
+// for its answer.
 func (r *runner) listenEarly() error {
 	listener, err := r.listenAsRoot()
 	if err == nil && listener == nil && r.Config.Owner == nil {
 		listener, err = r.listenAsOwner()
+	} else if owner := r.Config.Owner; err == nil && listener == nil {
+		// What fails here is tried again, and reported, once there is a workspace.
+		_ = privilege.Grant(owner, r.Config.AsWritten(r.Config.State), 0o700, "state.db")
+		_ = privilege.As(owner, func() (err error) {
+			listener, err = r.listenAsOwner()
+			return err
+		})
 	}
 	if bound, ok := listener.(*socket.Listener); ok {
 		r.early = &earlyListener{bound, r.ownerUID()}
@@ -95,7 +102,7 @@ func (r *runner) listenAsOwner() (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(r.socketPath()), 0o700); err != nil {
 		return nil, r.cannotListen(err)
 	}
-	return r.listen(os.Geteuid())
+	return r.listen(r.ownerUID())
 }
 
 // relisten binds the socket again whenever it is deleted, as it is with the state directory, until ctx ends.

@@ -21,10 +21,13 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/tuck/tuck/overlay"
+	"github.com/tuck/tuck/policy/sleep"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/daemon/metrics"
+	"github.com/tuck/tuck/sidecar/internal/daemon/ondemand"
 	"github.com/tuck/tuck/sidecar/internal/daemon/server"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/beacon"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -33,8 +36,10 @@ import (
 // Options says how the sidecar runs.
 type Options struct {
 	// Boot restores the session if this VM has not, waits for the workspace, and refuses the default store.
-	Boot    bool
-	JSONLog bool
+	Boot bool
+	// OnDemand is for a sidecar that a hook started. It ends once it has been idle.
+	OnDemand bool
+	JSONLog  bool
 }
 
 // runner is one run of the sidecar.
@@ -108,12 +113,21 @@ func (r *runner) run(ctx context.Context) error {
 	}
 	tracking := r.track()
 	defer tracking.close()
+	marked := r.options.OnDemand && ondemand.IsOwn(r.Config)
 	listener, e, err := r.open()
 	if err != nil {
 		return err
 	}
 	defer e.Close()
 	defer listener.Close()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	beacon.Serve(ctx, r.Config.Workspace, r.socketPath(), r.options.OnDemand)
+	if !marked {
+		ondemand.Keep(r.Config)
+	} else if err := ondemand.Mark(r.Config); err != nil {
+		return err
+	}
 
 	// None of these is cut short by a signal: the last save needs them anyway.
 	if err := e.Session.CheckKey(context.WithoutCancel(ctx)); err != nil {
@@ -128,6 +142,10 @@ func (r *runner) run(ctx context.Context) error {
 	}
 	r.progress.clear()
 	cause := r.serve(ctx, listener, e, tracking)
+	// Whoever comes now must not wait for an answer that never comes.
+	if stop(); errors.Is(cause, errIdle) {
+		cause, _ = nil, listener.Close()
+	}
 	if errors.Is(cause, errNewOwner) {
 		return cause // root must not run Git there again
 	}
@@ -204,6 +222,9 @@ func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Eng
 	loops.Go(func() { r.relisten(serving, answer) })
 	loops.Go(func() { stop(r.supervise(serving, e, tracking)) })
 	loops.Go(func() { r.systemd.showStatus(serving, status) })
+	if r.options.OnDemand {
+		loops.Go(func() { stop(r.untilIdle(serving, e)) })
+	}
 	health := e.Healthy
 	r.systemd.health.Store(&health)
 
@@ -220,6 +241,28 @@ func (r *runner) serve(ctx context.Context, listener net.Listener, e *engine.Eng
 		return nil
 	}
 	return context.Cause(serving)
+}
+
+var errIdle = errors.New("the sidecar is idle")
+
+// untilIdle removes old sessions, and then waits until the policy would let a VM sleep.
+func (r *runner) untilIdle(ctx context.Context, e *engine.Engine) error {
+	if err := ondemand.Prune(ctx, r.Config, r.log); err != nil {
+		r.log.Warn("remove old sessions", "error", err)
+	}
+	for wasActive := false; ; {
+		pulse := e.Sleeper.Gate().Pulse()
+		active := e.Sleeper.Status().State == api.SleepState(sleep.Active)
+		if wasActive && !active {
+			return errIdle
+		}
+		wasActive = active
+		select {
+		case <-pulse:
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 func (r *runner) lastSave(ctx context.Context, e *engine.Engine) error {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -9,9 +10,11 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/sidecar/internal/host/beacon"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -87,8 +90,13 @@ func (c *Config) fillDefaults() {
 		c.Store = c.defaultStore()
 	}
 	if c.State == "" && c.Session != "" {
-		c.State = cmp.Or(c.xdg("XDG_STATE_HOME", ".local/state", c.Session), c.homelessState())
+		c.State = cmp.Or(c.DefaultState(c.Session), c.homelessState())
 	}
+}
+
+// DefaultState returns where a session's state directory is if none is named, or "" for a user with no home.
+func (c *Config) DefaultState(session string) string {
+	return c.xdg("XDG_STATE_HOME", ".local/state", session)
 }
 
 func (c *Config) defaultStore() string { return c.xdg("XDG_DATA_HOME", ".local/share", "store") }
@@ -208,9 +216,17 @@ func deriveSession(workspace string) string {
 	return fmt.Sprintf("%s-%x", label, digest[:5])
 }
 
-// ClientSocket returns where a client should look for the sidecar: the socket that was named, or else the session's
-// own if it exists, or else the service's if that does.
+// ClientSocket returns where a client should look for the sidecar: the socket that was named, or else that of the
+// workspace's sidecar, or the session's own if it exists, or the service's if that does.
 func (c *Config) ClientSocket() string {
+	if c.DefaultSocket && !c.Chosen("session") && !c.Chosen("state") {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		here, _ := os.Getwd()
+		if socket, _ := beacon.Find(ctx, cmp.Or(c.Workspace, here)); socket != "" {
+			return socket
+		}
+	}
 	return c.clientSocket(ServiceSocket)
 }
 

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"os"
 	"strings"
 
@@ -12,9 +13,9 @@ import (
 const codingAgents topic = "agents"
 
 // checkAgents only warns, since a runtime may report for its agent.
-func checkAgents(cfg *config.Config) api.Check {
+func checkAgents(ctx context.Context, cfg *config.Config) api.Check {
 	var names, problems, remedies []string
-	for _, wiring := range agent.Survey(agent.Machine{Home: cfg.AgentHome(), Getenv: os.Getenv}) {
+	for _, wiring := range agent.Survey(ctx, agent.Machine{Home: cfg.AgentHome(), Workspace: cfg.Workspace, Getenv: os.Getenv}) {
 		names = append(names, wiring.Agent)
 		if wiring.Problem != "" {
 			problems, remedies = append(problems, wiring.Problem), append(remedies, wiring.Remedy)

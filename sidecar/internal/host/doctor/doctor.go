@@ -33,7 +33,7 @@ type Inputs struct {
 func Run(ctx context.Context, in Inputs) api.Diagnosis {
 	checks := append(checkGit(ctx, in.Config), checkStore(ctx, in)...)
 	checks = append(checks, checkEncryption(in), checkSession(ctx, in, checks), checkHook(in), checkTemplate(in),
-		checkInotify(ctx, in.Config), checkFUSE(in), checkAgents(in.Config))
+		checkInotify(ctx, in.Config), checkFUSE(in), checkAgents(ctx, in.Config))
 	isFailed := func(check api.Check) bool { return check.Verdict == api.VerdictFailed }
 	return api.Diagnosis{OK: !slices.ContainsFunc(checks, isFailed), Checks: checks}
 }

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,6 +37,21 @@ func Drop(owner *config.Owner) error {
 		return err
 	}
 	return setEnvironment(owner)
+}
+
+// As does work on files with the owner's rights, while this process stays root.
+func As(owner *config.Owner, work func() error) error {
+	// These ids belong to the thread, which ends with this goroutine since it is never unlocked.
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		err := errors.Join(unix.Setgroups(nil), unix.Setfsgid(owner.GID), unix.Setfsuid(owner.UID))
+		if err == nil {
+			err = work()
+		}
+		done <- err
+	}()
+	return <-done
 }
 
 // Seal keeps other processes of the same user out of this one: no ptrace, no /proc/PID/environ, mem or fd.

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -58,6 +59,28 @@ func (c *Capturer) Contents(ctx context.Context) (string, error) {
 		}
 	}
 	return fmt.Sprintf("%s-%x", work, sum), nil
+}
+
+// WrittenSince returns a file that has changed since a time, and that Git neither tracks nor ignores, or "".
+func (c *Capturer) WrittenSince(ctx context.Context, since time.Time) string {
+	for _, r := range c.repositories {
+		for _, p := range r.parts {
+			if p.Kind != snapshot.Worktree || p.Root.Kind != snapshot.Workspace && !p.Root.Beside {
+				continue
+			}
+			var written []string
+			for _, f := range p.folder.Select(folder.Costly | folder.Missing) {
+				if f.Index == nil && f.Entry.Ctime > since.UnixNano() {
+					written = append(written, f.Rel())
+				}
+			}
+			ignored := gitops.IgnoredIn(ctx, p.Path, written)
+			if i := slices.IndexFunc(written, func(rel string) bool { return !ignored[rel] }); i >= 0 {
+				return p.Path + "/" + written[i]
+			}
+		}
+	}
+	return ""
 }
 
 // writing counts the files that go into the snapshot, and are open for writing.

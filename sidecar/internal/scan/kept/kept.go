@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
@@ -122,12 +121,8 @@ func (k *Paths) FindConversations(thorough bool) {
 // KeepConversation has the conversation in a transcript saved from now on. It reports false, and saves nothing, if the
 // agent works in a directory that belongs to another project. The directory may be empty.
 func (k *Paths) KeepConversation(transcript, dir string) bool {
-	workspace := k.options.Workspace
-	if real, err := filepath.EvalSymlinks(dir); dir != "" && err == nil {
-		gitDir, _ := gitops.GitDirOf(real)
-		if !paths.Within(real, workspace) && !paths.Within(workspace, real) && !paths.Within(gitDir, workspace) {
-			return false
-		}
+	if !agent.WorksOn(dir, k.options.Workspace) {
+		return false
 	}
 	transcript = filepath.Clean(strings.TrimPrefix(transcript, "file://"))
 	if filepath.IsAbs(transcript) {

@@ -116,10 +116,10 @@ func (c *Checkpoints) Save(ctx context.Context, o session.SaveOptions) (api.Save
 
 // SaveTurn saves the start or the end of a turn. It calls captured once the disk may change again, and then waits for the store.
 // The session logs a failure, and `tuck status` shows it.
-func (c *Checkpoints) SaveTurn(ctx context.Context, labels []publish.Label, captured func()) {
+func (c *Checkpoints) SaveTurn(ctx context.Context, labels []publish.Label, captured func(error)) {
 	follow := c.policy.Expect()
 	store, err := c.saver.CaptureTurn(ctx, labels)
-	if captured(); err != nil {
+	if captured(err); err != nil {
 		return
 	}
 	if saved, err := store(ctx); err == nil {

@@ -45,7 +45,10 @@ func (s *Sleeper) start(ctx context.Context, tasks *sync.WaitGroup, r record) co
 		switch r.Policy.Task() {
 		case sleep.Wait:
 		case sleep.Try:
-			s.monitor.look(ctx) // the VM may only have seemed idle
+			s.monitor.look(ctx)                               // the VM may only have seemed idle
+			if r.Policy.Attempts == 1 && len(s.besides) > 0 { // later, the connections could be those of the last try
+				s.processes.look()
+			}
 			if s.policy().Step == r.Policy.Step {
 				err = s.finalSaver.try(ctx, r.Policy)
 			}

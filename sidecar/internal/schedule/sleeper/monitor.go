@@ -2,6 +2,7 @@ package sleeper
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -18,6 +19,7 @@ type watched interface {
 	Barrier(ctx context.Context) error
 	Work(ctx context.Context) (string, error)
 	Contents(ctx context.Context) (string, error)
+	WrittenSince(ctx context.Context, since time.Time) (string, error)
 }
 
 // monitor tells the policy what happens on the disk, and ends the evidence that no longer holds.
@@ -100,7 +102,7 @@ func (w *monitor) look(ctx context.Context) {
 	w.patiently(ctx, func() (same bool) {
 		now = observation{write: w.disk.Changes().LastWrite, taken: true}
 		now.work, _ = w.disk.Work(ctx) // a save reports the cause
-		if !w.policy().Reported {
+		if p := w.policy(); !p.Reported || w.clock.now() < p.SignsUntil && w.clock.now() >= p.BusyUntil {
 			now.contents, _ = w.disk.Contents(ctx)
 		}
 		return w.check(func() bool {
@@ -110,6 +112,7 @@ func (w *monitor) look(ctx context.Context) {
 	if ctx.Err() != nil {
 		return
 	}
+	w.lookAtUntracked(ctx, now)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	was := w.last
@@ -125,6 +128,26 @@ func (w *monitor) look(ctx context.Context) {
 	default:
 		// This only moves the wait for idleness, which a restart begins again, so it is worth no write to the disk.
 		w.record.Policy, _ = sleep.Next(w.rules, w.record.Policy, w.clock.now(), fact)
+	}
+}
+
+// lookAtUntracked reports a change to a file that Git neither tracks nor ignores. Before a runtime has reported, any file counts.
+func (w *monitor) lookAtUntracked(ctx context.Context, now observation) {
+	var was observation
+	var p sleep.State
+	w.check(func() bool {
+		was, p = w.last, w.record.Policy
+		return true
+	})
+	if !p.Reported || now.contents == "" || now.contents == was.contents {
+		return
+	}
+	since := w.clock.wall(p.LastActive)
+	if was.write.After(since) {
+		since = was.write
+	}
+	if path, _ := w.disk.WrittenSince(ctx, since); path != "" {
+		w.apply(sleep.Sign{What: fmt.Sprintf("%q was written", path)})
 	}
 }
 

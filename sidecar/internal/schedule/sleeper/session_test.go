@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/publish"
@@ -167,3 +168,5 @@ func (p *process) SetRelease(ctx context.Context, r *publish.Release) error {
 		return nil
 	})
 }
+
+func (p *process) WrittenSince(context.Context, time.Time) (string, error) { return "", nil }

@@ -1,6 +1,7 @@
 // Package sleeper carries out what package sleep decides. It has one type for each job, and they share the [state]:
 //
 //	monitor        tells the policy of changes on the disk
+//	processWatcher tells it when the workspace's processes are in use
 //	finalSaver     makes the final save and verifies it, or finds a snapshot to fall back to
 //	cacheUploader  stores the session's caches while the VM is idle
 //	releaseWriter  records a release in the store, and erases one that was withdrawn
@@ -46,12 +47,15 @@ type Sleeper struct {
 	*state
 	disk          watched
 	monitor       *monitor
+	processes     *processWatcher
 	finalSaver    *finalSaver
 	releaseWriter *releaseWriter
 	eventSender   *eventSender
 	cacheUploader *cacheUploader
 	gate          *Gate
 	ping          chan struct{}
+	// besides are the loops that look at the machine itself.
+	besides []func(context.Context)
 }
 
 // workspace is all that the parts need of a session.
@@ -71,13 +75,16 @@ func New(sess *session.Session, o Options) (*Sleeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	return assemble(l, sess, sess.Disk, sess.Publisher), nil
+	s := assemble(l, sess, sess.Disk, sess.Publisher)
+	s.besides = append(s.besides, s.processes.watch)
+	return s, nil
 }
 
 func assemble(l *state, sess workspace, disk watched, p publisher) *Sleeper {
 	l.publisher = p
 	s := &Sleeper{state: l, disk: disk, ping: make(chan struct{})}
 	s.monitor = &monitor{state: l, disk: disk, looking: semaphore.NewWeighted(1)}
+	s.processes = newProcessWatcher(l, l.opts.Config)
 	s.cacheUploader = &cacheUploader{state: l, disk: disk, caches: sess, uploading: semaphore.NewWeighted(1)}
 	s.finalSaver = &finalSaver{state: l, monitor: s.monitor, cacheUploader: s.cacheUploader, snapshots: sess, stopCheckpoint: func() {}}
 	s.releaseWriter = &releaseWriter{state: l, monitor: s.monitor, releases: sess, recording: semaphore.NewWeighted(1)}
@@ -95,7 +102,7 @@ func (s *Sleeper) Gate() *Gate { return s.gate }
 func (s *Sleeper) Run(ctx context.Context, beside ...func(context.Context)) {
 	s.apply(sleep.Started{Rebooted: s.clock.rebooted})
 	var loops sync.WaitGroup
-	for _, loop := range append(beside, s.decide, s.monitor.watch, s.eventSender.deliver, s.releaseWriter.eraseWithdrawn, s.cacheUploader.whileIdle, s.retryStore) {
+	for _, loop := range append(append(beside, s.besides...), s.decide, s.monitor.watch, s.eventSender.deliver, s.releaseWriter.eraseWithdrawn, s.cacheUploader.whileIdle, s.retryStore) {
 		loops.Go(func() { loop(ctx) })
 	}
 	loops.Wait()

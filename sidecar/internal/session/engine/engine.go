@@ -76,7 +76,7 @@ func (e *Engine) assemble(o Options) error {
 		return err
 	}
 	e.Checkpoints = checkpoint.New(e.Session, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
-	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.cfg.Retention.Turns > 0, log)
+	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.Session.Disk, e.cfg.Retention.Turns > 0, log)
 	e.Prompts = briefing.New(e.Session.State())
 	return nil
 }

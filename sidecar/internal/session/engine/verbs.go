@@ -51,7 +51,7 @@ func (e *Engine) Save(ctx context.Context, r api.SaveRequest) (api.Saved, error)
 }
 
 // Report takes the runtime's word on an agent, and returns once the agent may change the workspace.
-func (e *Engine) Report(ctx context.Context, r api.ActivityReport) error {
+func (e *Engine) Report(ctx context.Context, r api.ActivityReport) (unprotected string, err error) {
 	if !e.Session.Disk.Kept.KeepConversation(r.Transcript, string(r.Directory)) {
 		r.Transcript = ""
 	}
