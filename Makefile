@@ -83,7 +83,7 @@ test-agents:
 	npm install --prefix "$(AGENTS)" --ignore-scripts --no-audit --no-fund \
 		@anthropic-ai/claude-code @openai/codex @google/gemini-cli opencode-ai
 	TUCK_AGENTS="$(AGENTS)/node_modules" go test -count 1 -timeout 30m -v -run TestRealAgents $(TESTFLAGS) \
-		-exec 'unshare --map-root-user --net --mount' ./e2e
+		-exec 'unshare --map-root-user --net --pid --fork --mount-proc' ./e2e
 
 soak: versitygw
 	TUCK_SOAK=1 go test -race -tags faults -count 1 -timeout 12h $(TESTFLAGS) ./...

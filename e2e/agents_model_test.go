@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -24,6 +25,9 @@ type mockModel struct {
 	mu sync.Mutex
 	// asked has the requests that offered a shell, which are those of the main conversation.
 	asked []string
+	// planned, if not empty, is a command to call next. After its result, the model deals with the request as then does.
+	planned string
+	then    http.HandlerFunc
 }
 
 // A dialect is one API: the agent's name for its shell there, and the events that call it or that answer in words.
@@ -32,9 +36,9 @@ type dialect struct {
 	call, answer []string
 }
 
-func dialects() []dialect {
+func dialects(command string) []dialect {
 	arguments := func(field string) string {
-		return strconv.Quote(fmt.Sprintf(`{%q:%q,"description":"edit"}`, field, modelsCommand))
+		return strconv.Quote(fmt.Sprintf(`{%q:%q,"description":"edit"}`, field, command))
 	}
 	messages := func(block, delta, stop string) []string {
 		return []string{
@@ -62,22 +66,22 @@ func dialects() []dialect {
 	return []dialect{
 		{
 			route: "/messages", shell: "Bash",
-			call:   messages(`{"type":"tool_use","id":"toolu_1","name":"Bash","input":{}}`, `{"type":"input_json_delta","partial_json":`+arguments("command")+`}`, "tool_use"),
+			call:   messages(`{"type":"tool_use","id":"toolu_SERIAL","name":"Bash","input":{}}`, `{"type":"input_json_delta","partial_json":`+arguments("command")+`}`, "tool_use"),
 			answer: messages(`{"type":"text","text":""}`, `{"type":"text_delta","text":"`+modelsAnswer+`"}`, "end_turn"),
 		},
 		{
 			route: "/responses", shell: "exec_command",
-			call:   responses(`{"type":"function_call","call_id":"call_1","name":"exec_command","arguments":` + arguments("cmd") + `}`),
+			call:   responses(`{"type":"function_call","call_id":"call_SERIAL","name":"exec_command","arguments":` + arguments("cmd") + `}`),
 			answer: responses(`{"type":"message","role":"assistant","id":"msg_SERIAL","content":[{"type":"output_text","text":"` + modelsAnswer + `"}]}`),
 		},
 		{
 			route: ":streamGenerateContent", shell: "run_shell_command",
-			call:   generated(`{"functionCall":{"name":"run_shell_command","args":{"command":` + strconv.Quote(modelsCommand) + `}}}`),
+			call:   generated(`{"functionCall":{"name":"run_shell_command","args":{"command":` + strconv.Quote(command) + `}}}`),
 			answer: generated(`{"text":"` + modelsAnswer + `"}`),
 		},
 		{
 			route: "/chat/completions", shell: "bash",
-			call:   chat(`{"role":"assistant","tool_calls":[{"index":0,"id":"call_1","type":"function","function":{"name":"bash","arguments":`+arguments("command")+`}}]}`, "tool_calls"),
+			call:   chat(`{"role":"assistant","tool_calls":[{"index":0,"id":"call_SERIAL","type":"function","function":{"name":"bash","arguments":`+arguments("command")+`}}]}`, "tool_calls"),
 			answer: chat(`{"role":"assistant","content":"`+modelsAnswer+`"}`, "stop"),
 		},
 	}
@@ -95,15 +99,20 @@ func (mm *mockModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	data, _ := io.ReadAll(r.Body)
 	body := string(data)
 	mm.mu.Lock()
-	defer mm.mu.Unlock()
-	for _, d := range dialects() {
+	unlock := sync.OnceFunc(mm.mu.Unlock)
+	defer unlock()
+	for _, d := range dialects(cmp.Or(mm.planned, modelsCommand)) {
 		if !strings.HasSuffix(r.URL.Path, d.route) {
 			continue
 		}
 		events := d.answer
 		if strings.Contains(body, `"name":"`+d.shell+`"`) {
-			if mm.asked = append(mm.asked, body); !strings.Contains(body, commandsMark) {
-				events = d.call
+			if mm.asked = append(mm.asked, body); mm.planned != "" || !strings.Contains(body, commandsMark) {
+				events, mm.planned = d.call, ""
+			} else if then := mm.then; then != nil {
+				unlock()
+				then(w, r)
+				return
 			}
 		}
 		w.Header().Set("Content-Type", "text/event-stream")
@@ -117,6 +126,13 @@ func (mm *mockModel) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	http.NotFound(w, r)
+}
+
+// plan has the model call a command next. Then, unless it is nil, takes the place of the answer.
+func (mm *mockModel) plan(command string, then http.HandlerFunc) {
+	mm.mu.Lock()
+	defer mm.mu.Unlock()
+	mm.planned, mm.then = command+"; echo result-$((6*7))", then
 }
 
 // lastAsked returns the latest request of the main conversation, which holds all of it.

@@ -15,30 +15,37 @@ import (
 type realAgent struct {
 	name string
 	// setUp points it at the mock, and defines the functions begin and resume, which each run one turn.
-	setUp, functions string
+	// The function chat starts the interactive mode, which with an argument resumes, and shows ready once it takes a prompt.
+	setUp, functions, ready string
 }
 
 var realAgents = []realAgent{
 	{
-		name: "claude",
-		functions: `export ANTHROPIC_BASE_URL=$MODEL ANTHROPIC_API_KEY=mock CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1
+		name: "claude", ready: "for shortcuts",
+		setUp: `put ~/.claude.json '{"hasCompletedOnboarding": true, "theme": "dark", "projects": {"'$W'": {"hasTrustDialogAccepted": true}}}'`,
+		functions: `export ANTHROPIC_BASE_URL=$MODEL ANTHROPIC_AUTH_TOKEN=mock CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1
 			agent() { "$AGENTS"/@anthropic-ai/claude-code-linux-*/claude "$@"; }
 			begin() { agent -p "$@" --allowedTools Bash --permission-mode default; }
-			resume() { begin "$1" --continue; }`,
+			resume() { begin "$1" --continue; }
+			chat() { agent ${1:+--continue} --allowedTools Bash --permission-mode default; }`,
 	},
 	{
-		name: "codex",
+		name: "codex", ready: "mock default",
 		setUp: `put ~/.codex/config.toml "model = 'mock'
 			model_provider = 'mock'
 			sandbox_mode = 'danger-full-access'
+			approval_policy = 'never'
+			check_for_update_on_startup = false
+			projects.'$W'.trust_level = 'trusted'
 			model_providers.mock = { name = 'mock', base_url = '$MODEL/v1', wire_api = 'responses' }"`,
 		// The flag stands in for the user's review of their hooks, which takes a terminal. The machine's need none.
 		functions: `agent() { "$AGENTS"/.bin/codex "$@"; }
 			begin() { agent exec $([ -e /etc/codex/hooks.json ] || echo --dangerously-bypass-hook-trust) "$@"; }
-			resume() { begin resume --last "$1"; }`,
+			resume() { begin resume --last "$1"; }
+			chat() { agent ${1:+resume --last}; }`,
 	},
 	{
-		name: "gemini",
+		name: "gemini", ready: "Type your message",
 		setUp: `put ~/.gemini/settings.json '{
 			"security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": false}},
 			"privacy": {"usageStatisticsEnabled": false}, // comments are allowed here
@@ -46,16 +53,18 @@ var realAgents = []realAgent{
 		functions: `export GOOGLE_GEMINI_BASE_URL=$MODEL GEMINI_API_KEY=mock
 			agent() { "$AGENTS"/.bin/gemini "$@"; }
 			begin() { agent --yolo --model gemini-2.5-flash -p "$@"; }
-			resume() { begin "$1" --resume latest; }`,
+			resume() { begin "$1" --resume latest; }
+			chat() { agent --yolo --model gemini-2.5-flash ${1:+--resume latest}; }`,
 	},
 	{
-		name: "opencode",
+		name: "opencode", ready: "ctrl+p",
 		setUp: `put ~/.config/opencode/opencode.json '{"model": "mock/mock", "autoupdate": false, "provider": {"mock": {
 			"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": "'$MODEL'/v1", "apiKey": "mock"}, "models": {"mock": {}}}}}'`,
 		functions: `export OPENCODE_DISABLE_MODELS_FETCH=1 npm_config_offline=true
 			agent() { set -- "$(ls "$AGENTS"/opencode-linux-*/bin/opencode | head -1)" "$@"; "$@"; }
 			begin() { agent run "$@"; }
-			resume() { begin --continue "$1"; }`,
+			resume() { begin --continue "$1"; }
+			chat() { agent ${1:+--continue}; }`,
 	},
 }
 
@@ -76,14 +85,17 @@ func isolate(t *testing.T) {
 func TestRealAgents(t *testing.T) {
 	isolate(t)
 	for _, a := range realAgents {
+		t.Run(a.name+"/interactive", a.chats)
 		for _, form := range []string{"user", "system"} {
 			t.Run(a.name+"/"+form, func(t *testing.T) { a.sleepsAndResumes(t, form) })
 		}
 	}
 }
 
-func (a realAgent) sleepsAndResumes(t *testing.T, form string) {
-	const wakePrompt, rewindPrompt = "Carry on where you stopped", "was rewound to the start of turn 1"
+const wakePrompt, rewindPrompt = "Carry on where you stopped", "to take back"
+
+// install returns a machine on which the agent is wired to tuck and to the mock.
+func (a realAgent) install(t *testing.T, form string) (*machine, *mockModel) {
 	m, model := newMachine(t), startMockModel(t)
 	// No key or proxy of the person who runs the test may reach an agent.
 	m.env = slices.DeleteFunc(m.env, func(entry string) bool {
@@ -99,6 +111,11 @@ func (a realAgent) sleepsAndResumes(t *testing.T, form string) {
 	} else {
 		m.sh(`tuck agent install "$1"`, a.name)
 	}
+	return m, model
+}
+
+func (a realAgent) sleepsAndResumes(t *testing.T, form string) {
+	m, model := a.install(t, form)
 	turn := func(how, task string) (conversation string) {
 		t.Helper()
 		requireMentions(t, m.sh(a.functions+"\n"+how+` "$1" </dev/null`, task), modelsAnswer)

@@ -10,7 +10,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-// installHooks returns a function that runs an installed hook as its agent would, and returns what the model is told.
+// installHooks returns a function that runs an installed hook as its agent would, and returns what the model or the user is told.
 func installHooks(m *machine, agent string) (fire func(event, session, more string) string) {
 	m.t.Helper()
 	data, err := os.ReadFile(string(verb[api.Wired](m, 0, "agent", "install", agent).File))
@@ -28,12 +28,13 @@ func installHooks(m *machine, agent string) (fire func(event, session, more stri
 			return ""
 		}
 		said := decode[struct {
+			SystemMessage      string
 			HookSpecificOutput struct{ HookEventName, AdditionalContext string }
-		}](m.t, done, 0).HookSpecificOutput
-		if said.HookEventName != event {
+		}](m.t, done, 0)
+		if said.SystemMessage == "" && said.HookSpecificOutput.HookEventName != event {
 			m.t.Errorf("%v", done)
 		}
-		return said.AdditionalContext
+		return said.SystemMessage + said.HookSpecificOutput.AdditionalContext
 	}
 }
 
@@ -56,8 +57,9 @@ func TestHooksReportTurnsAndGiveEachPromptOnce(t *testing.T) {
 		{"PreToolUse", "b", `,"tool_input":{"content":"` + strings.Repeat("x", 1<<20) + `"}`, "claude:a claude:b"},
 		{"StopFailure", "b", "", "claude:a"},
 		{"Stop", "a", `,"background_tasks":[{"id":"1"}]`, "claude:a"},
-		{"Stop", "a", `,"session_crons":[{"id":"1"}]`, "claude:a"},
-		{"Stop", "a", `,"background_tasks":[]`, ""},
+		{"Stop", "a", `,"background_tasks":[{"type":"shell"}]`, ""},
+		{"PreToolUse", "a", "", "claude:a"},
+		{"Interrupt", "a", `,"background_tasks":[{"id":"1"}]`, ""},
 		{"PreToolUse", "a", "", "claude:a"},
 		{"SessionEnd", "a", `,"background_tasks":[{"id":"1"}]`, ""},
 	} {
@@ -68,21 +70,19 @@ func TestHooksReportTurnsAndGiveEachPromptOnce(t *testing.T) {
 	}
 }
 
-func TestHooksNeverFailOrHoldUpTheAgent(t *testing.T) {
+func TestAHookSaysOnceThatATurnIsNotProtected(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)
+	m.setenv("TMPDIR", m.root)
 	fire := installHooks(m, "gemini")
-	quietly := func(when, more string) {
-		if said := fire("BeforeAgent", "a", more); said != "" {
-			t.Errorf("%s: said %q", when, said)
-		}
-	}
-	quietly("with no sidecar", "")
-	quietly("with bad input", "nonsense")
-	m.freeze(m.start(withNotify))
-	quietly("with a frozen sidecar", "")
+	requireMentions(t, fire("BeforeAgent", "a", ""), "cannot take this turn back", "TUCK_WORKSPACE")
+	requireEqual(t, "the second time", fire("BeforeAgent", "a", ""), "")
+	requireEqual(t, "with bad input", fire("BeforeAgent", "b", "nonsense"), "")
 	m.configure("nonsense")
-	quietly("with a bad config", "")
+	requireMentions(t, fire("BeforeAgent", "a", ""), "tuck.toml")
+	m.configure("")
+	m.freeze(m.start(withNotify))
+	requireEqual(t, "a tool, with a frozen sidecar", fire("BeforeTool", "a", ""), "")
 }
 
 func TestDoctorNoticesAnAgentThatIsNotWired(t *testing.T) {
@@ -98,6 +98,16 @@ func TestDoctorNoticesAnAgentThatIsNotWired(t *testing.T) {
 		if installed := step == "install"; before != installed || complains() == installed {
 			t.Errorf("%s did not change the doctor's mind", step)
 		}
+	}
+	m.start(withNotify)
+	for script, problem := range map[string]string{
+		`true`: "wired to tuck: claude",
+		`sed -i 's|"/[^ ]*tuck |"/old/tuck |' ~/.claude/settings.json`: "/old/tuck",
+		`put .claude/settings.local.json '{"disableAllHooks": true}'`:  "settings.local.json",
+		`tuck agent install gemini`:                                    "until it is trusted",
+	} {
+		m.sh(`rm -rf .claude ~/.claude ~/.gemini ~/.local/bin; tuck agent install claude; ` + script)
+		requireMentions(t, m.tuck("doctor").stdout, problem)
 	}
 	image := m.path("image")
 	if wired := verb[api.Wired](m, 0, "agent", "install", "codex", "--root", image); string(wired.File) != filepath.Join(image, "etc/codex/hooks.json") {

@@ -75,7 +75,7 @@ func TestEntryPointPassesSignalsOn(t *testing.T) {
 	entry := m.enter(`
 		for signal in USR1 HUP INT; do trap "touch ../$signal" $signal; done
 		trap 'put before-the-kill; touch ../TERM' TERM
-		touch ../started; until [ -e ../end ]; do sleep 0.05; done; put last-words`)
+		touch ../started; until [ -e ../end ]; do sleep 0.05 || true; done; put last-words`)
 	m.awaitFile("started")
 	for _, signal := range []syscall.Signal{syscall.SIGUSR1, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
 		entry.signal(signal)
@@ -85,6 +85,17 @@ func TestEntryPointPassesSignalsOn(t *testing.T) {
 	eventually(t, "a save", func() bool { return len(m.listed()) > 0 })
 	m.sh(`touch ../end`)
 	entry.requireExit(0)
+	m.requireRestores(m.describe())
+}
+
+func TestEntryPointWaitsForEveryProcessUnderIt(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	entry := m.enter(`setsid bash -c 'trap "sleep 0.5; echo words >last; exit" TERM; touch ../started; for i in $(seq 600); do sleep 0.1; done' & wait`)
+	m.awaitFile("started")
+	entry.signal(syscall.SIGTERM)
+	entry.requireExit(143)
+	m.sh(`test -s last`)
 	m.requireRestores(m.describe())
 }
 
