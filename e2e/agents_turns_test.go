@@ -113,7 +113,7 @@ func TestATurnEndsWithNoReport(t *testing.T) {
 	m.sh(`echo more >>../chat; sleep 0.5; tuck status | grep gemini:a; echo '{"content":"Request cancelled."}' >>../chat`)
 	ends("a mark in the transcript")
 
-	must(t, client.New(m.socket).Report(t.Context(), api.ActivityReport{State: api.ActivityBusy, EndsWith: api.EndSigns{QuietSeconds: 0.1}}))
+	must(t, client.New(m.socket).Report(t.Context(), api.ActivityReport{State: api.ActivityBusy, EndsWith: &api.EndSigns{QuietSeconds: 0.1}}))
 	ends("quiet")
 }
 

@@ -6,12 +6,16 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+const tick = 10 * time.Millisecond
 
 // Process is what /proc says of one process.
 type Process struct {
-	PID, Parent, Session int
-	Name                 string
+	PID, Parent, Group, Session int
+	Name                        string
 	// Started, in clock ticks since the boot, tells it from a later process with the same id.
 	Started uint64
 	// CPU is the processor time that it has used, and ChildrenCPU that of its children that have ended.
@@ -20,7 +24,6 @@ type Process struct {
 
 // Stat returns a process, unless it has ended or is hidden.
 func Stat(pid int) (p Process, alive bool) {
-	const tick = 10 * time.Millisecond
 	data, _ := os.ReadFile(Dir(pid) + "/stat")
 	open, end := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
 	fields := strings.Fields(string(data[end+1:]))
@@ -32,9 +35,16 @@ func Stat(pid int) (p Process, alive bool) {
 		return n
 	}
 	return Process{
-		PID: pid, Parent: number(1), Session: number(3), Name: string(data[open+1 : end]), Started: uint64(number(19)),
+		PID: pid, Parent: number(1), Group: number(2), Session: number(3), Name: string(data[open+1 : end]), Started: uint64(number(19)),
 		CPU: time.Duration(number(11)+number(12)) * tick, ChildrenCPU: time.Duration(number(13)+number(14)) * tick,
 	}, true
+}
+
+// Age returns how long the process has run.
+func (p Process) Age() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every Linux has this clock
+	return time.Duration(now.Nano()) - time.Duration(p.Started)*tick
 }
 
 // Arguments returns a process's command line.

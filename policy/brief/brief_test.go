@@ -34,7 +34,7 @@ func TestFallbackNoticeGivesTheFacts(t *testing.T) {
 func TestPromptGivesTheFacts(t *testing.T) {
 	w := Wake{
 		Point: point, Now: point.Time.Add(3 * time.Hour), Fallback: true, Transcript: "/chat/42.jsonl",
-		Lost: Files{First: []File{{Path: "app.go"}}, Total: 1}, Caches: []Cache{{"web/node_modules", "npm ci"}},
+		Lost: Files{First: []File{{Path: "app.go"}}, Total: 1}, Caches: []Cache{{Path: "web/node_modules", Rebuild: "npm ci"}},
 		Remote: Remote{Known: true, Branch: "main", Was: "aaa", Now: "bbb", Ahead: 4},
 	}
 	w.Point.LeftOut = Files{First: []File{{Path: "dump.sql", Reason: "too_large", Bytes: 2 << 30, Stale: true}}, Total: 1}
@@ -117,7 +117,7 @@ func TestTextsFitWhateverTheNames(t *testing.T) {
 		p := Point{ID: name, Commit: name, Branch: name, Operation: name, LeftOut: files}
 		prompt, err := Wake{
 			Point: p, Lost: files, Transcript: name, Newer: slices.Repeat([]Point{p}, 100),
-			Caches: slices.Repeat([]Cache{{name, name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
+			Caches: slices.Repeat([]Cache{Path: {name, Rebuild: name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
 			Remote:         Remote{Known: true, Branch: name, Was: name},
 			TranscriptLost: true, Moved: slices.Repeat([]Change{{name, name}}, 100), User: Change{name, name}, Missing: slices.Repeat([]Gap{{name, name}}, 100),
 			Filled: names, Incomplete: names, DroppedRefs: slices.Repeat([]Ref{{name, name}}, 100), Secrets: slices.Repeat([]Setting{{name, name}}, 100),

@@ -33,6 +33,10 @@ type Wake struct {
 	Caches     []Cache
 	CacheTotal int
 	Back       []Returned
+	// Commands fetch what the projects in some directories keep in home's caches.
+	Commands []Cache
+	// Running is what ran in the workspace.
+	Running []Job
 	// InCaches is the work that lies inside caches, and is back.
 	InCaches   []string
 	Remote     Remote
@@ -59,7 +63,25 @@ type Wake struct {
 }
 
 // Cache is a directory that was not saved, and the command that makes it again, if one is needed.
-type Cache struct{ Path, Rebuild string }
+// With HeadStart, a copy is there that may not fit the workspace.
+type Cache struct {
+	Path, Rebuild string
+	HeadStart     bool
+}
+
+// Job is a command that was running in a directory.
+type Job struct {
+	Command, Dir string
+	Ports        []int
+}
+
+func (j Job) line() string {
+	line := quote(j.Command, maxMessage) + " in " + quote(j.Dir, maxName)
+	if ports := j.Ports[:min(len(j.Ports), 8)]; len(ports) > 0 {
+		line += ", listening at port " + strings.ReplaceAll(strings.Trim(fmt.Sprint(ports), "[]"), " ", " and ")
+	}
+	return line
+}
 
 // Returned is a cache that the wake brought back. It is as the agent left it, unless it is from the shared store, or the
 // session's own from another time than the snapshot's.
@@ -83,7 +105,7 @@ func (w Wake) Resume() bool { return w.why() == "" }
 // exact reports whether there is no known difference from what the old machine had.
 func (w Wake) exact() bool {
 	return w.Resume() && w.Lost.Total == 0 && len(w.Rewound) == 0 &&
-		w.Point.LeftOut.Total+w.CacheTotal+len(w.Caches)+len(w.Missing)+len(w.Filled)+len(w.Secrets)+len(w.Incomplete)+len(w.DroppedRefs) == 0
+		w.Point.LeftOut.Total+w.CacheTotal+len(w.Caches)+len(w.Commands)+len(w.Missing)+len(w.Filled)+len(w.Secrets)+len(w.Incomplete)+len(w.DroppedRefs) == 0
 }
 
 // why returns the reason for a fresh agent, if there is one.
@@ -117,7 +139,7 @@ type fields struct {
 	Lost, LostGit, LeftOut, Caches, Newer                            string
 	Changed, Missing, Filled, Secrets                                string
 	Incomplete, DroppedRefs, Back, Rewound, Truncated, RecoveryPoint string
-	InCaches                                                         string
+	InCaches, Commands, Running                                      string
 }
 
 // Prompt fills in a text/template, or the default one if text is empty. Lists are shortened until the result fits.
@@ -151,8 +173,9 @@ func (w Wake) fields(room int) fields {
 		Lost: w.Lost.list(room), LostGit: w.Lost.gitState(), LeftOut: p.LeftOut.list(room / 2),
 		Caches:   list(w.Caches, w.CacheTotal, room, Cache.line),
 		InCaches: list(w.InCaches, 0, room/2, func(path string) string { return quote(path, maxName) }),
-		Back:     list(w.Back, 0, room/2, Returned.line),
-		Newer:    list(w.Newer, 0, room/4, dated), Rewound: list(w.Rewound, 0, room/4, dated),
+		Commands: list(w.Commands, 0, room/2, Cache.line), Running: list(w.Running, 0, room/2, Job.line),
+		Back:  list(w.Back, 0, room/2, Returned.line),
+		Newer: list(w.Newer, 0, room/4, dated), Rewound: list(w.Rewound, 0, room/4, dated),
 	}
 	w.addDifferences(&f, room/2)
 	// Two machines' clocks may differ, and a snapshot must not seem to come from the future.
@@ -185,6 +208,9 @@ func (r Returned) line() string {
 func (c Cache) line() string {
 	if c.Rebuild == "" {
 		return quote(c.Path, maxName) + ": needs no command"
+	}
+	if c.HeadStart {
+		return quote(c.Path, maxName) + ": " + quote(c.Rebuild, maxMessage) + " (the copy that is there may be out of date)"
 	}
 	return quote(c.Path, maxName) + ": " + quote(c.Rebuild, maxMessage)
 }

@@ -108,6 +108,9 @@ func (r *Rules) Cache(dir Place, e Evidence) (rebuild string, ok bool) {
 		if ok {
 			return rebuild, true
 		}
+		if base(dir.Path) == "node_modules" && selfOrParent(dir.Path, IsProgram) {
+			return "", false
+		}
 	}
 	rebuild, ok = byEvidence(base(dir.Path), e)
 	if !ok || e.Inside(".git") {

@@ -120,5 +120,10 @@ var homeCaches = map[string]string{
 	".vscode-server/bin": refills, ".vscode-server/cli": refills,
 
 	".local/share/claude/versions": "claude install", ".claude/statsig": refills, ".gemini/tmp/bin": refills,
-	".local/share/opencode/bin": refills,
+	".local/share/opencode/bin": refills, ".codex/packages": refills,
 }
+
+var program = lazily(`(^|/)lib/node_modules/(@[^/]+/[^/]+|[^@/][^/]*)$|^\.claude/local$|^\.opencode$|^\.bun/install/global$|^\.local/share/(pnpm/global|cursor-agent)$`)
+
+// IsProgram reports whether a directory in home is an installed program, which works only with all of its files.
+func IsProgram(rel string) bool { return program().MatchString(rel) }

@@ -54,6 +54,8 @@ type Event struct {
 	// Agent and Prompt are those of a restore.
 	Agent  Agent  `json:"agent,omitempty"`
 	Prompt string `json:"prompt,omitempty"`
+	// Running is as in [Woken].
+	Running []Job `json:"running,omitempty"`
 	// Missing names the first of the MissingTotal parts that a restore could not bring back.
 	Missing      []Missing `json:"missing,omitempty"`
 	MissingTotal int       `json:"missing_total,omitempty"`

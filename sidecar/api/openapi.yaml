@@ -528,12 +528,21 @@ components:
         snapshot: { type: string }
         agent: { $ref: "#/components/schemas/Agent" }
         prompt: { type: string }
+        resume_command: { type: array, items: { type: string }, description: Resumes the conversation that last worked here. }
+    Job:
+      type: object
+      required: [command, directory]
+      properties:
+        command: { type: string }
+        directory: { $ref: "#/components/schemas/Path" }
+        ports: { type: array, items: { type: integer } }
     EventType: { type: string, enum: [notice, release, release_withdrawn, blocked, restored, restore_failed] }
     Event:
       type: object
       description: What the hook receives. docs/hook.md says which fields each type has.
       required: [id, type, time, session]
       properties:
+        running: { type: array, items: { $ref: "#/components/schemas/Job" } }
         id: { type: string, description: The same each time the event is sent. }
         type: { $ref: "#/components/schemas/EventType" }
         time: { $ref: "#/components/schemas/Time" }

@@ -43,7 +43,7 @@ type ActivityReport struct {
 	// Deadline, if set, is when the agent will go on without a reply. Otherwise the reply comes within 20 seconds.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// EndsWith, with a busy report, has the signs by which the turn ends if no report ends it.
-	EndsWith EndSigns `json:"ends_with,omitzero"`
+	EndsWith *EndSigns `json:"ends_with,omitempty"`
 }
 
 // EndSigns are signs that a turn has ended. Each holds until the agent's next report.
@@ -169,6 +169,21 @@ type Briefing struct {
 	Snapshot string `json:"snapshot"`
 	Agent    Agent  `json:"agent"`
 	Prompt   string `json:"prompt"`
+	// ResumeCommand, after a wake, resumes the conversation that last worked in the workspace. It is nil if tuck knows of none.
+	ResumeCommand *Command `json:"resume_command,omitempty"`
+}
+
+// Command is a program and its arguments.
+type Command []string
+
+// Job is a server or another long command that was running in the workspace. tuck never runs one.
+type Job struct {
+	// Command is a shell line. Values that look like secrets are left out.
+	Command string `json:"command"`
+	// Directory is relative to the workspace if it lies there.
+	Directory Path `json:"directory"`
+	// Ports are the TCP ports that it listened at.
+	Ports []int `json:"ports,omitempty"`
 }
 
 // Woken is the result of a restore.
@@ -176,6 +191,8 @@ type Woken struct {
 	Shown
 	Agent  Agent  `json:"agent"`
 	Prompt string `json:"prompt"`
+	// Running is what was running in the workspace when it was saved.
+	Running []Job `json:"running,omitempty"`
 	// Caches are those that came back.
 	Caches []WarmCache `json:"caches,omitempty"`
 	// Missing is what could not be brought back, at this wake or an earlier one.

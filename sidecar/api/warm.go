@@ -21,6 +21,10 @@ type WarmCache struct {
 	From CacheSource `json:"from"`
 	// Changed is when it last changed before it was stored.
 	Changed time.Time `json:"changed"`
+	// NeedsInstall means that it is only a head start: what it was installed from may differ from what is here.
+	NeedsInstall bool `json:"needs_install,omitempty"`
+	// Rebuild is the command for that, to be run in the directory above it.
+	Rebuild string `json:"rebuild,omitempty"`
 }
 
 // Warmed is the result of publishing to the shared store.

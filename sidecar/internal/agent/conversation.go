@@ -19,8 +19,21 @@ import (
 
 	_ "github.com/mattn/go-sqlite3" // opencode keeps its conversations in SQLite
 
+	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 )
+
+var conversationID = regexp.MustCompile(`^[A-Za-z0-9][\w-]{0,99}$`)
+
+// ResumeCommand returns the command that resumes the conversation with an id that a hook reported, or nil.
+func ResumeCommand(id string) *api.Command {
+	name, session, _ := strings.Cut(id, ":")
+	word, known := map[string]string{"claude": "--resume", "codex": "resume", "gemini": "--resume", "opencode": "--session"}[name]
+	if !known || !conversationID.MatchString(session) {
+		return nil
+	}
+	return &api.Command{name, word, session}
+}
 
 // Archive is the directory in which an agent keeps the conversations of all projects.
 type Archive struct{ Agent, Dir string }

@@ -215,28 +215,38 @@ func (c *call) report(deadline time.Time) api.ActivityReport {
 		return r
 	}
 	process := c.process()
-	r.EndsWith = api.EndSigns{PID: process.PID, Started: process.Started, Texts: c.endMarks}
+	r.EndsWith = &api.EndSigns{PID: process.PID, Started: process.Started, Texts: c.endMarks}
 	if len(c.endMarks) > 0 && (c.moment == turnStarts || c.moment == toolEnds) {
 		r.EndsWith.QuietSeconds = quiet.Seconds()
 	}
 	return r
 }
 
-// process returns the nearest ancestor that bears the agent's name, as a program or as the script that Node runs.
+// process returns the nearest ancestor that is the agent.
 func (a Agent) process() procfs.Process {
 	for p, alive := procfs.Stat(os.Getppid()); alive; p, alive = procfs.Stat(p.Parent) {
-		args := slices.DeleteFunc(procfs.Arguments(p.PID), func(arg string) bool { return strings.HasPrefix(arg, "-") })
-		names := []string{p.Name}
-		for i, arg := range args {
-			if i == 0 || i == 1 && filepath.Base(args[0]) == "node" {
-				names = append(names, filepath.Base(arg))
-			}
-		}
-		if slices.ContainsFunc(names, func(name string) bool { return strings.TrimSuffix(name, filepath.Ext(name)) == a.Name }) {
+		if a.is(p) {
 			return p
 		}
 	}
 	return procfs.Process{}
+}
+
+// is reports whether a process bears the agent's name, as a program or as the script that Node runs.
+func (a Agent) is(p procfs.Process) bool {
+	args := slices.DeleteFunc(procfs.Arguments(p.PID), func(arg string) bool { return strings.HasPrefix(arg, "-") })
+	names := []string{p.Name}
+	for i, arg := range args {
+		if i == 0 || i == 1 && filepath.Base(args[0]) == "node" {
+			names = append(names, filepath.Base(arg))
+		}
+	}
+	return slices.ContainsFunc(names, func(name string) bool { return strings.TrimSuffix(name, filepath.Ext(name)) == a.Name })
+}
+
+// IsOne reports whether a process is any of the agents.
+func IsOne(p procfs.Process) bool {
+	return slices.ContainsFunc(agents, func(a Agent) bool { return a.is(p) })
 }
 
 // WorksOn reports whether an agent in a directory works on a workspace: in it, in a worktree of it, or in a directory above

@@ -52,6 +52,31 @@ func (a Agent) Uninstall(file string) (changed bool, err error) {
 	})
 }
 
+// UserFiles returns the agents by the user's files that take their hooks.
+func UserFiles(m Machine) map[string]Agent {
+	files := map[string]Agent{}
+	for _, a := range agents {
+		files[a.File(m, false)] = a
+	}
+	return files
+}
+
+// KeepWiring returns settings with tuck's hooks as an earlier version of the file had them, if it had any. Settings that cannot
+// be parsed would switch the hooks off, so those give way to the earlier version.
+func (a Agent) KeepWiring(settings, earlier []byte) []byte {
+	if a.plugin && bytes.HasPrefix(earlier, []byte(pluginMark)) {
+		return earlier
+	}
+	s, err := parseSettings(earlier)
+	if a.plugin || err != nil || len(a.ownCommands(s, a.events[0].name)) == 0 {
+		return settings
+	}
+	if wired, err := a.withHooks(settings, text(a.ownCommands(s, a.events[0].name)[0])); err == nil {
+		return wired
+	}
+	return earlier
+}
+
 // ListPlugin adds the machine's plugin to the machine's settings, or takes it out, if the agent needs that.
 func (a Agent) ListPlugin(m Machine, listed bool) (changed bool, err error) {
 	if a.pluginList == "" {

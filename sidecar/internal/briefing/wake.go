@@ -40,7 +40,11 @@ func OfWake(restored wake.Result) brief.Wake {
 		known.Rewound = append(known.Rewound, Point(undo, brief.Files{}))
 	}
 	known.CacheTotal = restored.Shown.Skipped.Count - known.Point.LeftOut.Total
-	for _, c := range restored.Caches {
+	for _, job := range restored.Manifest.Running {
+		known.Running = append(known.Running, brief.Job{Command: job.Command, Dir: string(job.Directory), Ports: job.Ports})
+	}
+	ready := slices.DeleteFunc(slices.Clone(restored.Caches), func(c api.WarmCache) bool { return c.NeedsInstall })
+	for _, c := range ready {
 		known.Back = append(known.Back, brief.Returned{Path: string(c.Path), Shared: c.From == api.CacheShared, OtherTime: c.From == api.CacheOwnOtherTime})
 	}
 	for _, at := range restored.Manifest.Kept {
@@ -49,21 +53,32 @@ func OfWake(restored wake.Result) brief.Wake {
 		}
 	}
 	var selfFilling []brief.Cache
-	for _, e := range restored.Shown.Skipped.Entries {
+	var caches []string
+	entries := slices.Clone(restored.Shown.Skipped.Entries)
+	for _, c := range restored.Caches { // a shared one may be new to the session
+		if c.NeedsInstall && !slices.ContainsFunc(entries, func(e api.Skip) bool { return e.Path == c.Path }) {
+			entries, known.CacheTotal = append(entries, api.Skip{Path: c.Path, Reason: api.ReasonCache, Rebuild: c.Rebuild}), known.CacheTotal+1
+		}
+	}
+	for _, e := range entries {
+		if e.Reason == api.ReasonCache {
+			caches = append(caches, string(e.Path))
+		}
 		switch cache := (brief.Cache{Path: string(e.Path), Rebuild: e.Rebuild}); {
 		case e.Reason != api.ReasonCache:
-		case slices.ContainsFunc(restored.Caches, func(c api.WarmCache) bool { return c.Path == e.Path }):
+		case slices.ContainsFunc(ready, func(c api.WarmCache) bool { return c.Path == e.Path }):
 			known.CacheTotal--
 		case e.Rebuild == "":
 			selfFilling = append(selfFilling, cache)
 		default:
+			cache.HeadStart = slices.ContainsFunc(restored.Caches, func(c api.WarmCache) bool { return c.Path == e.Path })
 			if slices.ContainsFunc(known.InCaches, func(work string) bool { return paths.Within(work, cache.Path) }) {
 				cache.Rebuild = exclude.RebuildAround(path.Base(cache.Path), cache.Rebuild)
 			}
 			known.Caches = append(known.Caches, cache)
 		}
 	}
-	known.Caches = append(known.Caches, selfFilling...)
+	known.Caches, known.Commands = append(known.Caches, selfFilling...), homeCommands(restored.Places.Workspace, caches)
 	return known
 }
 

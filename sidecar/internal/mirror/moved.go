@@ -3,6 +3,7 @@ package mirror
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -18,8 +19,10 @@ type RemoteMove struct {
 	Rewritten bool
 }
 
-// RemoteMove finds out how the workspace's remote has moved. What it cannot find out, it leaves unsaid.
+// RemoteMove finds out how the workspace's remote has moved. What it cannot find out within a second, it leaves unsaid.
 func (m *Mirror) RemoteMove(ctx context.Context) RemoteMove {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	top, _ := m.Top()
 	r := m.Find(top.Key)
 	if r == nil || len(r.Remotes) == 0 || r.Remotes[0].Tip == "" {
@@ -40,7 +43,7 @@ func (m *Mirror) RemoteMove(ctx context.Context) RemoteMove {
 		if ahead, rewritten, err := r.Scratch.Moved(ctx, was, now); err == nil {
 			move.Ahead, move.Rewritten = ahead, rewritten
 		} else {
-			move.Rewritten = gitops.Refused(err) // the new history does not have the old tip
+			move.Rewritten = ctx.Err() == nil && gitops.Refused(err) // the new history does not have the old tip
 		}
 	}
 	return move

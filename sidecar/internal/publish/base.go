@@ -194,7 +194,7 @@ func (p *Publisher) replaceSent(now []journal.Sent, update *journal.Update) {
 // unchanged reports whether the last snapshot holds all of an upload.
 func (p *Publisher) unchanged(u *Upload) bool {
 	m := p.base.manifest
-	if !p.base.checked || u.Spool != nil || p.Transcript() != m.Transcript || m.OtherUser() ||
+	if !p.base.checked || u.Spool != nil || p.Transcript() != m.Transcript || m.OtherUser() || p.describeWork(&snapshot.Manifest{}) ||
 		!slices.EqualFunc(u.Chain, m.Payloads, func(a, b snapshot.Payload) bool { return a.ID == b.ID }) {
 		return false
 	}

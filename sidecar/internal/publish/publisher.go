@@ -8,8 +8,10 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -80,7 +82,9 @@ type Publisher struct {
 type shared struct {
 	sync.Mutex
 	Status
-	transcript string
+	transcript, conversation string
+	// running is nil until it is set.
+	running *[]api.Job
 	// works has the fingerprint of each snapshot that this process made.
 	works map[string]string
 	inUse []string
@@ -150,6 +154,32 @@ func (p *Publisher) SetTranscript(location string) {
 	p.shared.Lock()
 	defer p.shared.Unlock()
 	p.shared.transcript = location
+}
+
+// SetConversation says which agent the transcript is of. It needs no lock.
+func (p *Publisher) SetConversation(id string) {
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	p.shared.conversation = id
+}
+
+// SetRunning says what runs in the workspace, for later snapshots to record. It needs no lock.
+func (p *Publisher) SetRunning(jobs []api.Job) {
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	p.shared.running = &jobs
+}
+
+// describeWork adds what was set to a manifest, and reports whether the last snapshot has other jobs than those that were set.
+func (p *Publisher) describeWork(m *snapshot.Manifest) (jobsDiffer bool) {
+	p.shared.Lock()
+	defer p.shared.Unlock()
+	last := cmp.Or(p.base.manifest, &snapshot.Manifest{})
+	if m.Conversation = cmp.Or(p.shared.conversation, last.Conversation); p.shared.running == nil {
+		return false
+	}
+	m.Running = *p.shared.running
+	return fmt.Sprint(m.Running) != fmt.Sprint(last.Running)
 }
 
 // Transcript returns the location that was set, or else the last snapshot's.

@@ -144,6 +144,7 @@ func (p *Publisher) add(ctx context.Context, u *Upload, listed bool) error {
 		ID: u.id, Time: u.time, Writer: p.ownership.Writer, Key: p.options.Keys.Name(),
 		Content: u.Content, Payloads: u.Chain, Transcript: p.Transcript(), User: snapshot.CurrentUser(),
 	}
+	p.describeWork(m)
 	publication := snapshot.Publication{Manifest: m}
 	if u.Spool != nil {
 		m.Payloads = append(slices.Clip(m.Payloads), u.Payload)

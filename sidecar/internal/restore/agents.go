@@ -1,12 +1,15 @@
 package restore
 
 import (
+	"bytes"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
 
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore/write"
 )
@@ -22,11 +25,36 @@ func agentSettings(p *placement) (files []string) {
 	return files
 }
 
-// readAgentSettings adds this machine's own copies of those files to what an earlier try knew.
-func readAgentSettings(l *layout, earlier map[api.Path][]byte) map[api.Path][]byte {
+// hookFiles returns a placement's files that hold an agent's hooks.
+func hookFiles(t *target, p *placement) map[string]agent.Agent {
+	files := map[string]agent.Agent{}
+	for file, a := range agent.UserFiles(agent.Machine{Home: t.Home, Getenv: os.Getenv}) {
+		if rel, inside := p.relative(file); inside && p.top.Find(rel) != nil && p.top.Find(rel).Kind == 0 && !p.leave(rel) {
+			files[rel] = a
+		}
+	}
+	return files
+}
+
+// keepWiring puts tuck's hooks back into those files, as this machine had them.
+func keepWiring(t *target, p *placement, own map[api.Path][]byte) error {
+	for rel, a := range hookFiles(t, p) {
+		restored, err := p.root.ReadFile(p.inRoot(rel))
+		if wired := a.KeepWiring(restored, own[api.Path(p.path(rel))]); err == nil && !bytes.Equal(wired, restored) {
+			err = write.Bytes(p.root.Root, p.inRoot(rel), wired, fs.FileMode(p.top.Find(rel).Perm))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readAgentSettings adds this machine's own copies of both kinds of file to what an earlier try knew.
+func readAgentSettings(t *target, l *layout, earlier map[api.Path][]byte) map[api.Path][]byte {
 	own := map[api.Path][]byte{}
 	for _, p := range l.placements {
-		for _, rel := range agentSettings(p) {
+		for _, rel := range slices.AppendSeq(agentSettings(p), maps.Keys(hookFiles(t, p))) {
 			if info, err := os.Stat(p.path(rel)); err == nil && info.Mode().IsRegular() {
 				own[api.Path(p.path(rel))], _ = os.ReadFile(p.path(rel)) // one that cannot be read signs no one in
 			}
@@ -59,5 +87,5 @@ func signAgentsIn(t *target, p *placement, own map[api.Path][]byte) (lacking []S
 			}
 		}
 	}
-	return lacking, nil
+	return lacking, keepWiring(t, p, own)
 }

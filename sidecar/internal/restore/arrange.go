@@ -25,6 +25,7 @@ import (
 
 // layout says where each of a mirror's parts goes.
 type layout struct {
+	warnings     []string
 	repositories []*mirror.Repository
 	// placements are sorted, each before those inside it.
 	placements []*placement
@@ -108,6 +109,7 @@ func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) 
 			p.top = p.top.Without("", func(rel string) bool { return rel == ".git" })
 		}
 	}
+	l.spareMachine(ctx, t)
 	return l, nil
 }
 

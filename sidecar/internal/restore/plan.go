@@ -58,7 +58,7 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 	}
 	planned := &plan{intent: intent{
 		Snapshot: t.manifest.ID, Parts: earlier.Parts, Leftovers: map[api.Path][]api.Path{}, Renewed: map[api.Path][]api.Path{},
-		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(l, earlier.AgentSettings), Beside: t.beside(), Created: earlier.Created,
+		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(t, l, earlier.AgentSettings), Beside: t.beside(), Created: earlier.Created,
 	}}
 	maps.Copy(planned.intent.Leftovers, earlier.Leftovers)
 	for _, p := range l.placements {

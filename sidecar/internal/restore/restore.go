@@ -171,7 +171,7 @@ func (r *Restorer) Apply(ctx context.Context) (Result, error) {
 		return Result{}, err
 	}
 	caches, cold := a.warm.Install(ctx, l.sources())
-	result.Caches, result.Warnings = caches, slices.Concat(r.warnings, a.plan.warnings, kept, result.Warnings, cold)
+	result.Caches, result.Warnings = caches, slices.Concat(r.warnings, l.warnings, a.plan.warnings, kept, result.Warnings, cold)
 	result.Gaps, result.Incomplete = l.gaps, l.incomplete(ctx, t)
 	result.Holds = func(path string) bool {
 		return l.holds(path) || paths.Exists(path) && paths.WithinAny(path, t.Surviving...)

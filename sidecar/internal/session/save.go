@@ -75,6 +75,9 @@ func (s *Session) Save(ctx context.Context, o SaveOptions) (Saved, error) {
 }
 
 func (s *Session) save(ctx context.Context, o SaveOptions, p *rounds) (saved Saved, err error) {
+	if o.Kind == Final || o.Kind == CheckpointAtShutdown {
+		s.noteJobs(o.Kind != Final)
+	}
 	err = s.dir.withReserve(func() (err error) {
 		saved, err = s.saveInRounds(ctx, o, p)
 		return err

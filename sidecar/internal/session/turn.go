@@ -7,6 +7,8 @@ import (
 
 	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
+	"github.com/tuck/tuck/sidecar/internal/scan/usage"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // The agent changes the files straight after a turn's start. So a turn's start or end has to be read at once, and cannot go up
@@ -25,6 +27,9 @@ const (
 func (s *Session) CaptureTurn(ctx context.Context, labels []publish.Label) (store func(context.Context) (Saved, error), err error) {
 	const lookAtStore = 2 * time.Second
 	o, started := SaveOptions{Kind: Checkpoint, Labels: s.Publisher.ExpectLabels(labels)}, time.Now()
+	if labels[len(labels)-1].Kind == snapshot.TurnEnd {
+		s.noteJobs(false)
+	}
 	if !s.Publisher.HasBase() {
 		brief, cancel := context.WithTimeout(ctx, lookAtStore)
 		// If the store does not answer, the capture builds on nothing.
@@ -46,6 +51,14 @@ func (s *Session) CaptureTurn(ctx context.Context, labels []publish.Label) (stor
 		saved, err := s.storeTurn(ctx, o, upload)
 		return s.conclude(ctx, started, saved, err)
 	}, nil
+}
+
+// noteJobs records what runs in the workspace. At a shutdown the jobs have often been stopped first, so finding none then leaves
+// those that were last seen.
+func (s *Session) noteJobs(atShutdown bool) {
+	if jobs := usage.Jobs(append([]string{s.options.Workspace}, s.options.ExtraRoots...)...); len(jobs) > 0 || !atShutdown {
+		s.Publisher.SetRunning(jobs)
+	}
 }
 
 func (s *Session) captureAtOnce(ctx context.Context, o SaveOptions, allowance int64, timeLimit time.Duration) (upload *publish.Upload, err error) {

@@ -49,5 +49,21 @@ func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Tim
 			return p.Writer(), err
 		})
 	}
-	return s.caches.Keep(ctx, s.options.machine(), warm.KeepRequest{Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
+	return s.caches.Keep(ctx, s.options.machine(), warm.KeepRequest{
+		Doubted: s.doubtedCaches(), Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
+}
+
+const doubtedKey = "doubted caches"
+
+// DoubtCaches records that the caches at or beneath a path of the workspace need an install before they are ready.
+func (s *Session) DoubtCaches(rel string) {
+	doubted := s.doubtedCaches()
+	doubted[rel] = time.Now()
+	_ = s.State().Put(doubtedKey, doubted) // a state that cannot be written blocks a release
+}
+
+func (s *Session) doubtedCaches() map[string]time.Time {
+	doubted := map[string]time.Time{}
+	_, _ = s.State().Get(doubtedKey, &doubted)
+	return doubted
 }

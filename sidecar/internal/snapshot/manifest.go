@@ -28,6 +28,10 @@ type Manifest struct {
 	Payloads []Payload `json:"payloads"`
 	// Transcript is where the agent runtime said that the chat is.
 	Transcript string `json:"transcript,omitempty"`
+	// Conversation is the id of the agent that registered it.
+	Conversation string `json:"conversation,omitempty"`
+	// Running is what was last seen to run in the workspace.
+	Running []api.Job `json:"running,omitempty"`
 	// User is who saved it. Older manifests do not say.
 	User string `json:"user,omitempty"`
 }

@@ -33,6 +33,11 @@ type cache struct {
 	Needs []api.Path `json:"needs,omitempty"`
 	// Locks is the digest of its lock files, if it has any.
 	Locks string `json:"locks,omitempty"`
+	// Inputs is the digest of all else that its install read, or "" if that cannot be known. Runtime is what its code is for.
+	Inputs  string `json:"inputs,omitempty"`
+	Runtime string `json:"runtime,omitempty"`
+	// Stale means that it needed an install already when it was stored.
+	Stale bool `json:"stale,omitempty"`
 	// Changed and Modified are as in [archive.Survey].
 	Changed  time.Time `json:"changed"`
 	Modified time.Time `json:"modified"`
@@ -92,6 +97,7 @@ func locksOf(rel string, read func(rel string) ([]byte, error)) string {
 			if data, err := read(path.Join(dir, name)); err == nil {
 				found = true
 				fmt.Fprintf(sum, "%s %x\n", name, sha256.Sum256(data))
+				addIncluded(sum, path.Join(dir, name), data, read, map[string]bool{})
 			}
 		}
 		if found {
@@ -153,7 +159,7 @@ func (m Machine) survey(ctx context.Context, caches []api.Skip, skip func(rel st
 func (m Machine) describe(f found, a archive.Archive) cache {
 	c := cache{
 		Path: api.Path(f.rel), Archive: a, Platform: platform(), Locks: locksOf(f.rel, m.readFile),
-		Changed: f.survey.Changed, Modified: f.survey.Modified,
+		Inputs: m.inputsOf(f.rel), Runtime: runtimeOf(f.rel), Changed: f.survey.Changed, Modified: f.survey.Modified,
 	}
 	if slices.ContainsFunc(a.Pieces, func(p archive.Piece) bool { return p.Mentions }) {
 		c.Workspace = api.Paths(m.names())

@@ -31,13 +31,23 @@ func (w *Wake) Install(ctx context.Context, sources Sources) (back []api.WarmCac
 			if o.from != api.CacheOwn && o.Locks != locks {
 				continue // the prompt has the command that makes the right one
 			}
+			if real, _ := filepath.EvalSymlinks(o.volume); real != o.volume {
+				o.volume = "" // the snapshot has put something else there
+			}
 			w.unpack(o)
 			<-o.done
 			if o.err == nil {
 				o.err = w.install(o, sources)
 			}
+			if o.volume != "" {
+				removeAll(filepath.Join(o.volume, volumeStage))
+			}
 			if o.err == nil {
-				back = append(back, api.WarmCache{Path: o.Path, From: o.from, Changed: o.Changed})
+				c := api.WarmCache{Path: o.Path, From: o.from, Changed: o.Changed, NeedsInstall: !w.machine.ready(o)}
+				if c.NeedsInstall {
+					c.Rebuild, _ = w.machine.isCache(rel, w.machine.path(rel))
+				}
+				back = append(back, c)
 				break
 			}
 			w.refuse(rel, o.err)
@@ -71,6 +81,15 @@ func (w *Wake) install(o *offer, sources Sources) error {
 	if err := errors.Join(o.lacks(), w.checkPlace(o)); err != nil {
 		return err
 	}
+	if o.from == api.CacheShared && !holdsDependencies(rel, o.dir) {
+		return errors.New("it is the output of a build")
+	}
+	entries, _ := os.ReadDir(o.dir)
+	for _, entry := range entries {
+		if o.from != api.CacheOwn && isBuildRecord(rel+"/"+entry.Name()) {
+			removeAll(filepath.Join(o.dir, entry.Name()))
+		}
+	}
 	if err := sources.Times.age(o); err != nil {
 		return err
 	}
@@ -79,6 +98,9 @@ func (w *Wake) install(o *offer, sources Sources) error {
 		return fmt.Errorf("add the snapshot's files to it: %w", err)
 	}
 	target, aside := w.machine.path(rel), o.dir+".old"
+	if o.volume != "" {
+		return fillVolume(o)
+	}
 	if !paths.Exists(target) {
 		return os.Rename(o.dir, target)
 	}
@@ -105,6 +127,20 @@ func (w *Wake) install(o *offer, sources Sources) error {
 	return nil
 }
 
+// fillVolume moves an unpacked cache up into its volume, in place of what an earlier try left there.
+func fillVolume(o *offer) error {
+	entries, err := os.ReadDir(o.dir)
+	for _, entry := range entries {
+		removeAll(filepath.Join(o.volume, entry.Name()))
+		err = errors.Join(err, os.Rename(filepath.Join(o.dir, entry.Name()), filepath.Join(o.volume, entry.Name())))
+	}
+	volume, openErr := os.Open(o.volume)
+	if openErr != nil {
+		return openErr
+	}
+	return errors.Join(err, unix.Syncfs(int(volume.Fd())), volume.Close())
+}
+
 // checkPlace shows that the cache's path leads through no link, and that a save would take both the cache, and
 // whatever it replaces, for a cache.
 func (w *Wake) checkPlace(o *offer) error {
@@ -122,7 +158,7 @@ func (w *Wake) checkPlace(o *offer) error {
 	}
 	_, cache := w.machine.isCache(rel, target)
 	leftOut := slices.ContainsFunc(w.Manifest.Skipped.Entries, func(s api.Skip) bool { return s.Path == o.Path && s.Reason == api.ReasonCache })
-	if !info.IsDir() || !cache && (o.occupied || !leftOut) {
+	if !info.IsDir() || !cache && (o.occupied || !leftOut && !vacant(target)) {
 		return errors.New("something else is at its path")
 	}
 	return nil

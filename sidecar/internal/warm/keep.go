@@ -9,6 +9,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
 )
@@ -20,6 +21,8 @@ type KeepRequest struct {
 	// Snapshot, if not empty, held all the work at the time AsOf.
 	Snapshot string
 	AsOf     time.Time
+	// Doubted has paths of the workspace, with the time from which the caches at or beneath them need an install.
+	Doubted map[string]time.Time
 	// Owner returns this VM's name as a writer, and fails unless the store says that it owns the session.
 	Owner func(context.Context) (writer string, err error)
 }
@@ -75,6 +78,9 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 		}
 		c := m.describe(f, a)
 		c.Writer = writer
+		for dir, since := range now.Doubted {
+			c.Stale = c.Stale || (dir == "." || paths.Within(f.rel, dir)) && f.installed().Before(since)
+		}
 		if c.Changed.Before(now.AsOf) {
 			c.Snapshot = now.Snapshot
 		}

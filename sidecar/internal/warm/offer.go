@@ -25,6 +25,8 @@ type offer struct {
 	faithful bool
 	// occupied means that something stood at its path before the restore.
 	occupied bool
+	// volume, if not empty, is the empty mount at its path, inside which it is unpacked.
+	volume string
 
 	// done is nil until the unpacking into dir begins, and is closed when that has ended with err.
 	done chan struct{}
@@ -37,7 +39,10 @@ func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 	misfits := map[string]error{}
 	for _, c := range x.Caches {
 		rel := string(c.Path)
-		o := &offer{cache: c, pieceStore: pieceStore, from: api.CacheShared, occupied: paths.Exists(w.machine.path(rel))}
+		o := &offer{cache: c, pieceStore: pieceStore, from: api.CacheShared, occupied: !vacant(w.machine.path(rel))}
+		if !o.occupied && paths.IsMount(w.machine.path(rel)) {
+			o.volume = w.machine.path(rel)
+		}
 		if own {
 			o.from, o.faithful = api.CacheOwnOtherTime, c.Writer == w.Manifest.Writer && w.Manifest.Time.After(c.Changed)
 			if c.Snapshot == w.Manifest.ID || c.Snapshot != "" && c.Snapshot == w.Released {
@@ -52,7 +57,7 @@ func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 			misfits[rel] = misfit
 		default:
 			w.offers[rel] = append(w.offers[rel], o)
-			if own {
+			if own && o.volume == "" {
 				w.unpack(o)
 			}
 		}
@@ -62,6 +67,17 @@ func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 			w.refuse(rel, err)
 		}
 	}
+}
+
+// volumeStage is where a cache is unpacked inside a volume. It goes last, so a volume that has it holds only part of a cache.
+const volumeStage = ".tuck-unpacking"
+
+// vacant reports whether nothing of value is at a path.
+func vacant(dir string) bool {
+	entries, err := os.ReadDir(dir)
+	info, statErr := os.Lstat(dir)
+	return statErr != nil || err == nil && info.IsDir() &&
+		(paths.Exists(filepath.Join(dir, volumeStage)) || !slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() != "lost+found" }))
 }
 
 func (w *Wake) refuse(rel string, err error) {
@@ -86,7 +102,11 @@ func (w *Wake) unpack(o *offer) {
 	if o.done != nil {
 		return
 	}
-	o.done, o.dir = make(chan struct{}), filepath.Join(w.Stage, snapshot.NewID())
+	stage := w.Stage
+	if o.volume != "" {
+		stage = filepath.Join(o.volume, volumeStage)
+	}
+	o.done, o.dir = make(chan struct{}), filepath.Join(stage, snapshot.NewID())
 	if o.Bytes < 0 || o.Bytes > w.room {
 		o.err = errors.New("it does not fit in warm.max_size")
 		close(o.done)
@@ -97,8 +117,8 @@ func (w *Wake) unpack(o *offer) {
 		defer close(o.done)
 		ctx, cancel := withTimeout(w.ctx, w.machine.Timeout)
 		defer cancel()
-		if o.err = os.MkdirAll(w.Stage, 0o700); o.err == nil {
-			o.err = checkRoom(w.Stage, o.Bytes)
+		if o.err = os.MkdirAll(stage, 0o700); o.err == nil {
+			o.err = checkRoom(stage, o.Bytes)
 		}
 		if o.err == nil {
 			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.pieceStore, o.Archive, o.dir, w.count))

@@ -134,9 +134,12 @@ func (p *publication) chooseCaches(ctx context.Context) error {
 	private := func(rel string) bool {
 		work, _ := rules.Kept(exclude.Place{Path: rel})
 		template := slices.Contains([]string{".example", ".sample", ".template"}, filepath.Ext(rel))
-		return work || withheld(rel) || exclude.IsDotenv(rel) && !template // a build may have copied the job's own
+		return work || withheld(rel) || isBuildRecord(rel) || exclude.IsDotenv(rel) && !template // a build may have copied the job's own
 	}
 	listed = slices.DeleteFunc(listed, func(c api.Skip) bool {
+		if !holdsDependencies(string(c.Path), p.path(string(c.Path))) {
+			return true
+		}
 		unlocked := locksOf(string(c.Path), p.readFile) == ""
 		if unlocked && c.Rebuild != "" {
 			p.refuse(string(c.Path), errors.New("it has no lock file by which a wake could choose it"))
@@ -234,7 +237,8 @@ func (p *publication) nextCaches(ctx context.Context, packer *archive.Packer, st
 	for _, f := range p.caches {
 		locks := locksOf(f.rel, p.readFile)
 		c, have := stored.find(func(c cache) bool {
-			return string(c.Path) == f.rel && c.Locks == locks && p.misfit(c) == nil && c.lacks() == nil && packer.Intact(c.Archive)
+			return string(c.Path) == f.rel && c.Locks == locks && c.Inputs == p.inputsOf(f.rel) && c.Runtime == runtimeOf(f.rel) &&
+				p.misfit(c) == nil && c.lacks() == nil && packer.Intact(c.Archive)
 		})
 		if !have {
 			progress.Step(ctx, api.Progress{Step: "upload caches"})

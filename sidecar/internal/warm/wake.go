@@ -161,7 +161,7 @@ func (w *Wake) Expect(read func(rel string) ([]byte, error)) {
 	for rel, offers := range w.offers {
 		if len(offers) > 0 && offers[0].done == nil {
 			locks := locksOf(rel, read)
-			if i := slices.IndexFunc(offers, func(o *offer) bool { return o.Locks == locks }); i >= 0 {
+			if i := slices.IndexFunc(offers, func(o *offer) bool { return o.Locks == locks && o.volume == "" }); i >= 0 {
 				w.unpack(offers[i])
 			}
 		}

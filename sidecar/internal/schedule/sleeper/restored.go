@@ -17,7 +17,8 @@ func (s *Sleeper) Restored(woken api.Woken, transcript string) {
 		c.apply(sleep.Voided{Why: "the workspace was restored"})
 		c.Standing = nil
 		c.queue(api.Event{
-			Type: api.EventRestored, Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt, Missing: woken.Missing, MissingTotal: len(woken.Missing),
+			Type: api.EventRestored, Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt, Running: woken.Running,
+			Missing: woken.Missing, MissingTotal: len(woken.Missing),
 		})
 	})
 }

@@ -2,6 +2,7 @@ package turn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -20,7 +21,7 @@ func (k *Recorder) watch(r api.ActivityReport) {
 		stop()
 		delete(k.watches, r.Agent)
 	}
-	signs := r.EndsWith
+	signs := cmp.Or(r.EndsWith, &api.EndSigns{})
 	running := func() bool {
 		p, alive := procfs.Stat(signs.PID)
 		return alive && p.Started == signs.Started

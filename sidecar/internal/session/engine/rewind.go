@@ -23,6 +23,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/restore/rewind"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
 const (
@@ -122,6 +123,11 @@ func (e *Engine) rewind(ctx context.Context, o session.RewindOptions, turnStarte
 			return session.BusyError("")
 		}
 		e.rewinding.Store(true)
+		for path := range planned.Files {
+			if warm.IsInput(path) {
+				e.Session.DoubtCaches(string(e.name(filepath.Dir(strings.Replace(path, "/patches/", "/", 1)))))
+			}
+		}
 		result, facts := e.describe(o, planned)
 		if err := e.Session.State().Put(unfinishedKey, unfinished{Target: result.Snapshot, Undo: result.Undo, Command: commandFor(o.RewindRequest, result)}); err != nil {
 			return err

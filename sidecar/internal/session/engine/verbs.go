@@ -54,6 +54,8 @@ func (e *Engine) Save(ctx context.Context, r api.SaveRequest) (api.Saved, error)
 func (e *Engine) Report(ctx context.Context, r api.ActivityReport) (unprotected string, err error) {
 	if !e.Session.Disk.Kept.KeepConversation(r.Transcript, string(r.Directory)) {
 		r.Transcript = ""
+	} else if r.Transcript != "" {
+		e.Session.Publisher.SetConversation(cmp.Or(r.Agent, "-"))
 	}
 	// A turn's directory is kept relative to the workspace, which a wake may put somewhere else.
 	dir, _ := filepath.Rel(e.cfg.Workspace, paths.FollowLinks(filepath.Join("/", cmp.Or(string(r.Directory), e.cfg.Workspace))))

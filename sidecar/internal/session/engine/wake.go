@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/agent"
 	"github.com/tuck/tuck/sidecar/internal/briefing"
 	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/scan/usage"
 	"github.com/tuck/tuck/sidecar/internal/session"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/wake"
@@ -121,6 +123,12 @@ func (e *Engine) failWake(ctx context.Context, cause error) error {
 func (e *Engine) brief(result wake.Result, template string, err error) api.Woken {
 	facts := briefing.OfWake(result)
 	woken := api.Woken{Shown: result.Shown, Agent: api.AgentFresh, Caches: result.Caches, Missing: result.Missing, Warnings: result.Warnings}
+	woken.Running = result.Manifest.Running[:min(len(result.Manifest.Running), usage.MostJobs)]
+	for _, c := range result.Caches {
+		if c.NeedsInstall {
+			e.Session.DoubtCaches(string(c.Path))
+		}
+	}
 	if facts.Resume() {
 		woken.Agent = api.AgentResume
 	}
@@ -132,7 +140,11 @@ func (e *Engine) brief(result wake.Result, template string, err error) api.Woken
 		woken.Prompt, _ = facts.Prompt("") // the built-in template always fits
 	}
 	e.Sleeper.Restored(woken, facts.Transcript)
-	if err := e.Prompts.Woke(api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}, facts, template); err != nil {
+	given := api.Briefing{Snapshot: woken.ID, Agent: woken.Agent, Prompt: woken.Prompt}
+	if !facts.TranscriptLost {
+		given.ResumeCommand = agent.ResumeCommand(result.Manifest.Conversation)
+	}
+	if err := e.Prompts.Woke(given, facts, template); err != nil {
 		woken.Warnings = append(woken.Warnings, "the prompt was not kept: "+err.Error())
 	}
 	return woken

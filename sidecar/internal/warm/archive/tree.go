@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -120,6 +121,8 @@ func (t *tree) makeDir(rel string) error {
 	return err
 }
 
+var zeros [64 << 10]byte
+
 func (t *tree) write(dir int, r record) error {
 	name, flags, mode := path.Base(r.path), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, r.mode&0o777
 	if r.kind == extent {
@@ -130,8 +133,14 @@ func (t *tree) write(dir int, r record) error {
 		return err
 	}
 	for done := 0; done < len(r.data) && err == nil; {
-		var n int
-		n, err = unix.Pwrite(fd, r.data[done:], r.offset+int64(done))
+		// A stretch of zeros stays a hole. The last stretch is written in any case, since it gives the file its size.
+		end := min(len(r.data), done+len(zeros))
+		n := end - done
+		if end == len(r.data) && bytes.Equal(r.data[done:], zeros[:n]) && n > 1 {
+			n--
+		} else if end == len(r.data) || !bytes.Equal(r.data[done:end], zeros[:]) {
+			n, err = unix.Pwrite(fd, r.data[done:end], r.offset+int64(done))
+		}
 		done += n
 	}
 	if err == nil && r.kind == file && r.mode&t.masked != 0 {
