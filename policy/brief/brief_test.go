@@ -117,7 +117,7 @@ func TestTextsFitWhateverTheNames(t *testing.T) {
 		p := Point{ID: name, Commit: name, Branch: name, Operation: name, LeftOut: files}
 		prompt, err := Wake{
 			Point: p, Lost: files, Transcript: name, Newer: slices.Repeat([]Point{p}, 100),
-			Caches: slices.Repeat([]Cache{Path: {name, Rebuild: name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
+			Caches: slices.Repeat([]Cache{{Path: name, Rebuild: name}}, 100), Back: slices.Repeat([]Returned{{Path: name}}, 100),
 			Remote:         Remote{Known: true, Branch: name, Was: name},
 			TranscriptLost: true, Moved: slices.Repeat([]Change{{name, name}}, 100), User: Change{name, name}, Missing: slices.Repeat([]Gap{{name, name}}, 100),
 			Filled: names, Incomplete: names, DroppedRefs: slices.Repeat([]Ref{{name, name}}, 100), Secrets: slices.Repeat([]Setting{{name, name}}, 100),
