@@ -33,7 +33,10 @@ LDFLAGS = -X main.version=$(VERSION)
 .PHONY: build demo test test-unit test-e2e test-system test-race fuzz test-agents lint compat bench soak install uninstall package clean versitygw golangci-lint nfpm apidiff
 .DELETE_ON_ERROR:
 
-build: $(BIN)/tuck $(BIN)/share
+build: $(BIN)/tuck $(BIN)/git-remote-tuck $(BIN)/share
+
+$(BIN)/git-remote-tuck $(DIST)/git-remote-tuck: $(SOURCES)
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -o $@ ./cmd/git-remote-tuck
 
 $(BIN)/tuck: $(SOURCES)
 	go build -ldflags '$(LDFLAGS)' -o $@ ./cmd/tuck
@@ -50,7 +53,7 @@ $(BIN)/share $(DIST)/share: %/share: %/tuck
 	for shell in bash zsh fish; do $< completion $$shell >$@.new/tuck.$$shell || exit; done
 	mv $@.new $@
 
-demo: $(BIN)/tuck
+demo: $(BIN)/tuck $(BIN)/git-remote-tuck
 	@packaging/demo.sh $<
 
 test: test-unit test-e2e
@@ -104,7 +107,7 @@ ROOT = $(DESTDIR)$(PREFIX)
 UNITS = tuck.service tuck.socket tuck@.service tuck@.socket
 
 install: build
-	install -D -m 755 $(BIN)/tuck "$(ROOT)/bin/tuck"
+	install -D -m 755 -t "$(ROOT)/bin" $(BIN)/tuck $(BIN)/git-remote-tuck
 	install -D -m 644 -t "$(ROOT)/lib/systemd/system" $(UNITS:%=packaging/%)
 	sed -i 's|/usr/|$(PREFIX)/|' $(UNITS:%="$(ROOT)"/lib/systemd/system/%)
 	install -D -m 644 -t "$(ROOT)/share/man/man1" $(BIN)/share/man/*.1.gz
@@ -115,11 +118,11 @@ install: build
 	install -D -m 644 -t "$(ROOT)/share/doc/tuck/examples" packaging/tuck.toml packaging/tuck.env packaging/kubernetes.yaml
 
 uninstall:
-	cd "$(ROOT)" && rm -rf bin/tuck $(UNITS:%=lib/systemd/system/%) \
+	cd "$(ROOT)" && rm -rf bin/tuck bin/git-remote-tuck $(UNITS:%=lib/systemd/system/%) \
 		share/man/man1/tuck.1.gz share/man/man1/tuck-*.1.gz share/bash-completion/completions/tuck \
 		share/zsh/site-functions/_tuck share/fish/vendor_completions.d/tuck.fish share/doc/tuck
 
-package: $(DIST)/share nfpm
+package: $(DIST)/share $(DIST)/git-remote-tuck nfpm
 	rm -f $(DIST)/tuck_*.deb $(DIST)/tuck-*.rpm
 	for format in deb rpm; do \
 		DIST=$(DIST) VERSION=$(VERSION) GOARCH=$$(go env GOARCH) \

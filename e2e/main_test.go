@@ -73,12 +73,12 @@ func buildBinary(tags string) (string, error) {
 	if given := os.Getenv("TUCK_E2E_BINARY"); given != "" {
 		return filepath.Abs(given)
 	}
-	binary := filepath.Join(buildDir, "bin"+tags, "tuck")
-	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", racing()), "-tags", tags, "-o", binary, "../cmd/tuck")
+	dir := filepath.Join(buildDir, "bin"+tags)
+	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", racing()), "-tags", tags, "-o", dir+"/", "../cmd/...")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build tuck: %w\n%s", err, out)
 	}
-	return binary, nil
+	return filepath.Join(dir, "tuck"), nil
 }
 
 // tester is what *testing.T, *testing.B and *rapid.T have in common.

@@ -124,7 +124,7 @@ func TestCachesComeBackExactlyAndEncrypted(t *testing.T) {
 	m.requireExactly("node_modules", want)
 }
 
-func TestCachesAreOffByDefaultAndForAFork(t *testing.T) {
+func TestCachesAreOffByDefaultAndGoWithAFork(t *testing.T) {
 	m := newWarmMachine(t)
 	m.configure("")
 	if m.sleeps(); len(m.ownPieces()) > 0 {
@@ -132,7 +132,7 @@ func TestCachesAreOffByDefaultAndForAFork(t *testing.T) {
 	}
 	m.configure(keepCaches)
 	m.sleeps()
-	m.wakesWith("", "--session", "child", "--fork", "test")
+	m.wakesWith("node_modules own", "--session", "child", "--fork", "test")
 	m.configure("")
 	prompt, _ := m.wakesWith("")
 	requireMentions(t, prompt, "npm ci")

@@ -114,12 +114,12 @@ func TestCargoReusesItsTargetAndSkipsNoChangedSource(t *testing.T) {
 	m.restoresWith("target own")
 	m.requireCargoPrints("one")
 
-	// CI builds the pushed source after the agent has edited it.
+	// The output of CI's build is not shared.
 	m.configure("")
 	m.setenv("TUCK_WARM_STORE", m.path("shared"))
 	m.saveEdit(`sed -i s/one/four/ src/main.rs`)
 	m.sh(`git checkout -q src/main.rs; cargo build -q`)
-	m.publishes("target")
-	m.wakesWith("target shared")
+	m.publishes()
+	m.wakesWith("")
 	m.requireCargoPrints("four")
 }

@@ -71,12 +71,15 @@ func firstSegment(path string) string {
 	return first
 }
 
+// HandoffDir, in a Git directory, is where git-remote-tuck keeps what it has downloaded.
+const HandoffDir = "tuck-remotes"
+
 // Transient reports whether a path in a Git directory is not to be copied: the objects and the index, which are
 // recorded by other means, and what belongs to running processes.
 func Transient(path string) bool {
 	first := firstSegment(path)
 	switch first {
-	case "objects", "index", "gc.pid", "gc.log", "fsmonitor--daemon", "fsmonitor--daemon.ipc", "packed-refs.new":
+	case "objects", "index", "gc.pid", "gc.log", "fsmonitor--daemon", "fsmonitor--daemon.ipc", "packed-refs.new", HandoffDir:
 		return true
 	case "lfs":
 		return path != "lfs" && !within(path, "lfs/objects")

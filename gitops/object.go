@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // ID is an object's name, as raw bytes. The empty ID names nothing.
@@ -189,7 +190,12 @@ func canonical(mode Mode) Mode {
 
 // EncodeCommit returns a commit object. Its date is fixed, so that equal content gives an equal ID.
 func EncodeCommit(tree ID, parents []ID, message string) []byte {
-	const who = "tuck <tuck@localhost> 0 +0000"
+	return EncodeCommitAt(tree, parents, time.Unix(0, 0), message)
+}
+
+// EncodeCommitAt is EncodeCommit with a date.
+func EncodeCommitAt(tree ID, parents []ID, at time.Time, message string) []byte {
+	who := fmt.Sprintf("tuck <tuck@localhost> %d +0000", max(0, at.Unix()))
 	var data bytes.Buffer
 	fmt.Fprintf(&data, "tree %s\n%sauthor %s\ncommitter %s\n\n%s\n", tree, idLines("parent ", parents, ""), who, who, message)
 	return data.Bytes()

@@ -96,6 +96,11 @@ show 'tuck activity idle'
 show 'tuck sleep'
 describe >"$scratch/before"
 
+act 'A person fetches the work with plain Git. The session is not disturbed'
+PATH=$(dirname "$binary"):$PATH
+git clone -q "$scratch/origin.git" "$scratch/laptop"
+show "git -C $scratch/laptop fetch -q tuck::$TUCK_STORE/demo tuck/worktree && git -C $scratch/laptop diff --stat HEAD FETCH_HEAD"
+
 act 'The VM is deleted. Only the stores and the remote are left'
 lose_sidecar
 cd "$scratch"

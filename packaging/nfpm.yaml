@@ -25,6 +25,7 @@ scripts:
 
 contents:
   - { src: "${DIST}/tuck", dst: /usr/bin/tuck, expand: true, file_info: { mode: 0o755 } }
+  - { src: "${DIST}/git-remote-tuck", dst: /usr/bin/git-remote-tuck, expand: true, file_info: { mode: 0o755 } }
   - { src: packaging/tuck.service, dst: /usr/lib/systemd/system/tuck.service, file_info: &readable { mode: 0o644 } }
   - { src: packaging/tuck.socket, dst: /usr/lib/systemd/system/tuck.socket, file_info: *readable }
   - { src: packaging/tuck@.service, dst: /usr/lib/systemd/system/tuck@.service, file_info: *readable }

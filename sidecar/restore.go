@@ -15,6 +15,8 @@ type RestoreOptions struct {
 	Snapshot string
 	// Fork names another session to restore from, which is left as it is.
 	Fork string
+	// Turn, if not 0, chooses the start of that turn.
+	Turn int
 	// Force overwrites work of the target's own.
 	Force bool
 }
@@ -27,7 +29,7 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 	if err := l.settings.AssumeVacantWorkspace(); err != nil {
 		return api.Woken{}, err
 	}
-	return engine.Restore(ctx, l.settings, wake.Request{Snapshot: options.Snapshot, From: options.Fork, Force: options.Force})
+	return engine.Restore(ctx, l.settings, wake.Request{Snapshot: options.Snapshot, From: options.Fork, Turn: options.Turn, Force: options.Force})
 }
 
 // Fill brings back, in place, what restores have had to leave out: through the sidecar if one serves this workspace,

@@ -28,6 +28,8 @@ worktree that is named as missing. --missing fills those in later, in place.`,
 			switch {
 			case missing && options.Snapshot+options.Fork+c.flags.Release != "":
 				return errors.New("--missing finds its own snapshots, so it takes no --snapshot, --fork or --release")
+			case verb.Flags().Changed("turn") && (options.Turn < 1 || options.Fork == "" || options.Snapshot != ""):
+				return errors.New("--turn takes a number from 1 on, needs --fork, and cannot go with --snapshot")
 			case forget && !missing:
 				return errors.New("--forget goes with --missing")
 			}
@@ -48,6 +50,7 @@ worktree that is named as missing. --missing fills those in later, in place.`,
 	snapshotFlag(verb, &options.Snapshot)
 	verb.Flags().StringVar(&c.flags.Release, "release", "", "the `file` that holds the manager's release event, or - for standard input (TUCK_RELEASE)")
 	verb.Flags().StringVar(&options.Fork, "fork", "", "restore from this other `session`, and take nothing over")
+	verb.Flags().IntVar(&options.Turn, "turn", 0, "fork from just before the turn with this `number`")
 	verb.Flags().BoolVar(&options.Force, "force", false, "overwrite work of the target's own")
 	verb.Flags().BoolVar(&missing, "missing", false, "fill in what an earlier restore had to leave out, with or without a sidecar")
 	verb.Flags().BoolVar(&forget, "forget", false, "with --missing, give that up instead, so that its snapshot can be pruned")

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -25,6 +26,9 @@ workspace that does not exist yet, and refuses the default store.
 Given a command, it is a container's entry point: it starts the command once it is
 ready, passes signals on, makes the last save when that ends, and exits with its code.`,
 		Args: func(verb *cobra.Command, args []string) error {
+			if !service && (c.flags.Fork != "" || c.flags.Turn != 0) {
+				return errors.New("--fork and --turn go with --service, since only that restores")
+			}
 			if len(args) > 0 && verb.ArgsLenAtDash() != 0 {
 				return fmt.Errorf("a command goes after \"--\", but %q comes before", args[0])
 			}
@@ -51,6 +55,8 @@ ready, passes signals on, makes the last save when that ends, and exits with its
 	verb.Flags().BoolVar(&overlay, "overlay", false, "track changes through a FUSE view of the workspace (TUCK_OVERLAY)")
 	verb.Flags().BoolVar(&service, "service", false, "run as the VM's service, as the packaged unit does")
 	verb.Flags().BoolVar(&onDemand, "on-demand", false, "run as an agent's hook does: end when idle, and remove old sessions of such runs")
+	verb.Flags().StringVar(&c.flags.Fork, "fork", "", "start a new session from this other `session` (TUCK_FORK)")
+	verb.Flags().IntVar(&c.flags.Turn, "turn", 0, "fork from just before the turn with this `number` (TUCK_FORK_TURN)")
 	verb.Flags().StringVar(&c.flags.Release, "release", "", "with --service, the `file` that holds the manager's release event (TUCK_RELEASE)")
 	return verb
 }

@@ -134,6 +134,9 @@ func printSessions(w io.Writer, sessions []api.Session) {
 		if !session.LastSave.IsZero() {
 			saved = session.LastSave.Local().Format(time.DateTime)
 		}
+		if session.Parent != "" {
+			session.Name += " (fork of " + session.Parent + ")"
+		}
 		fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%s\n", escape(session.Name), saved, words(session.State), session.Snapshots, size(session.Bytes)+last(escape(session.Workspace)))
 	}
 }

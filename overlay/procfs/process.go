@@ -2,12 +2,11 @@ package procfs
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const tick = 10 * time.Millisecond
@@ -17,7 +16,7 @@ type Process struct {
 	PID, Parent, Group, Session int
 	Name                        string
 	// Started, in clock ticks since the boot, tells it from a later process with the same id.
-	Started uint64
+	Started int64
 	// CPU is the processor time that it has used, and ChildrenCPU that of its children that have ended.
 	CPU, ChildrenCPU time.Duration
 }
@@ -35,16 +34,17 @@ func Stat(pid int) (p Process, alive bool) {
 		return n
 	}
 	return Process{
-		PID: pid, Parent: number(1), Group: number(2), Session: number(3), Name: string(data[open+1 : end]), Started: uint64(number(19)),
+		PID: pid, Parent: number(1), Group: number(2), Session: number(3), Name: string(data[open+1 : end]), Started: int64(number(19)),
 		CPU: time.Duration(number(11)+number(12)) * tick, ChildrenCPU: time.Duration(number(13)+number(14)) * tick,
 	}, true
 }
 
 // Age returns how long the process has run.
 func (p Process) Age() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every Linux has this clock
-	return time.Duration(now.Nano()) - time.Duration(p.Started)*tick
+	var seconds float64
+	uptime, _ := os.ReadFile("/proc/uptime")
+	_, _ = fmt.Sscan(string(uptime), &seconds)
+	return time.Duration(seconds*float64(time.Second)) - time.Duration(p.Started)*tick
 }
 
 // Arguments returns a process's command line.

@@ -26,6 +26,8 @@ const (
 type Session struct {
 	Name  string       `json:"session"`
 	State SessionState `json:"state"`
+	// Parent is the session that it was forked from.
+	Parent string `json:"parent,omitempty"`
 	// Workspace is set for a session that an agent's hook started on this machine.
 	Workspace Path `json:"workspace,omitempty"`
 	// LastSave is the time of the newest snapshot on any line, by its VM's clock.

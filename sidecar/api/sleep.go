@@ -49,8 +49,8 @@ type ActivityReport struct {
 // EndSigns are signs that a turn has ended. Each holds until the agent's next report.
 type EndSigns struct {
 	// PID is the agent's process, whose end ends the turn. It counts only if Started is its start time in /proc/PID/stat.
-	PID     int    `json:"pid,omitempty"`
-	Started uint64 `json:"started,omitempty"`
+	PID     int   `json:"pid,omitempty"`
+	Started int64 `json:"started,omitempty"`
 	// Texts end the turn if one is added to the transcript, and QuietSeconds if the transcript stays as it is for so long.
 	Texts        []string `json:"texts,omitempty"`
 	QuietSeconds float64  `json:"quiet_seconds,omitempty"`

@@ -158,14 +158,14 @@ func renameOver(file string, data []byte) error {
 	}
 	defer os.Remove(temp.Name())
 	_, err = temp.Write(data)
-	mode := uint32(0o644)
+	mode := fs.FileMode(0o644)
 	if st := new(syscall.Stat_t); syscall.Stat(file, st) == nil {
-		mode = st.Mode & 0o777
+		mode = fs.FileMode(st.Mode & 0o777)
 		if os.Geteuid() == 0 {
 			err = errors.Join(err, temp.Chown(int(st.Uid), int(st.Gid)))
 		}
 	}
-	if err := errors.Join(err, temp.Chmod(fs.FileMode(mode)), temp.Sync(), temp.Close()); err != nil {
+	if err := errors.Join(err, temp.Chmod(mode), temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
 	return os.Rename(temp.Name(), file)

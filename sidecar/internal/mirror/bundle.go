@@ -154,3 +154,19 @@ func (p *Part) exportedRefs(ctx context.Context) ([]gitops.Ref, error) {
 	}
 	return append(refs, gitops.Ref{Name: "refs/tuck/worktree", ID: commit}), j.pack.Install(snapshot.NewID())
 }
+
+// BranchesAndTags returns those of the repository. It fetches the ones that were left to a remote, and leaves out any that are gone.
+func (r *Repository) BranchesAndTags(ctx context.Context) ([]gitops.Ref, error) {
+	common := r.CommonDir()
+	if common == nil {
+		return nil, nil
+	}
+	r.Wants = gitops.Distinct(r.tips(IsBranchOrTag))
+	_, missing, err := r.Scratch.Partition(ctx, r.Wants)
+	if err == nil && len(missing) > 0 {
+		if err = r.fetchWanted(ctx); err == nil {
+			_, missing, err = r.Scratch.Partition(ctx, missing)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(common.Refs), func(ref gitops.Ref) bool { return !IsBranchOrTag(ref) || slices.Contains(missing, ref.ID) }), err
+}

@@ -180,3 +180,35 @@ func (c *Contents) absentLFS(ctx context.Context, top *Entry) (absent []lfsFile,
 	}
 	return absent, nil
 }
+
+// SavedLFS visits the LFS content that the snapshot holds. Fill writes one object, unchecked.
+func (r *Repository) SavedLFS(ctx context.Context, visit func(oid string, fill func(*os.File) error) error) error {
+	common := r.CommonDir()
+	if common == nil {
+		return nil
+	}
+	top, err := common.Load(ctx)
+	saved := map[string]*Entry{}
+	if dir := top.Find(gitops.LFSObjects); dir != nil {
+		dir.Walk("", func(_ string, e *Entry) { saved[e.Name] = e })
+	}
+	for oid, chunks := range r.lfsChunks {
+		saved[oid] = &Entry{ID: chunks, Form: snapshot.Chunks}
+	}
+	if err != nil || len(saved) == 0 {
+		return err
+	}
+	objects, err := r.Scratch.Reader(ctx)
+	if err != nil {
+		return err
+	}
+	defer objects.Close()
+	c := common.Contents()
+	c.room.Store(math.MaxInt64) // no part counts those under lfs.storage
+	for oid, e := range saved {
+		if sum, _ := hex.DecodeString(oid); err == nil && len(sum) == sha256.Size && e.Kind == 0 {
+			err = visit(oid, func(f *os.File) error { return c.Copy(objects, e, f) })
+		}
+	}
+	return err
+}

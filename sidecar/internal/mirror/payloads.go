@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/tuck/tuck/gitops"
-	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/progress"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
@@ -160,13 +159,15 @@ func (r *Repository) checkObjects(ctx context.Context) error {
 	return nil
 }
 
-// Sent returns what the journal should know of the payloads.
-func (m *Mirror) Sent() []journal.Sent {
-	var sent []journal.Sent
+// sentRecord is the form of a journal.Sent. This package does not import that one, which needs cgo.
+type sentRecord = struct{ Payload, Repository, Version, Objects, Tips string }
+
+// SentIn returns what the journal should know of a mirror's payloads.
+func SentIn[Sent ~sentRecord](m *Mirror) (sent []Sent) {
 	for _, r := range m.Repos {
 		for payload, objects := range r.payloads {
 			tips := slices.DeleteFunc(slices.Clone(r.Needs), func(id gitops.ID) bool { return !objects.Has(id) })
-			sent = append(sent, journal.Sent{
+			sent = append(sent, Sent{
 				Payload: payload, Repository: r.Key, Version: m.order.Versions[payload], Objects: string(objects), Tips: string(gitops.NewIDSet(tips)),
 			})
 		}

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // Beneath returns path relative to dir, if path is dir or lies under it. The empty dir stands for one that is not set,
@@ -41,12 +39,6 @@ func Join(dir, name string) string {
 		return dir + name
 	}
 	return dir + "/" + name
-}
-
-// IsMount reports whether something is mounted at a path.
-func IsMount(path string) bool {
-	var st unix.Statx_t
-	return unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, 0, &st) == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 }
 
 // Exists reports whether anything is at a path, a dangling link included.

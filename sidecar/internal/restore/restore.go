@@ -176,7 +176,7 @@ func (r *Restorer) Apply(ctx context.Context) (Result, error) {
 	result.Holds = func(path string) bool {
 		return l.holds(path) || paths.Exists(path) && paths.WithinAny(path, t.Surviving...)
 	}
-	result.Remote, result.Learned.Sent = a.mirror.RemoteMove(ctx), a.mirror.Sent()
+	result.Remote, result.Learned.Sent = a.mirror.RemoteMove(ctx), mirror.SentIn[journal.Sent](a.mirror)
 	for _, p := range l.placements {
 		result.Restored = append(result.Restored, p.Part.Key)
 	}

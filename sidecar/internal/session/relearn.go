@@ -42,7 +42,7 @@ func (s *Session) readVersions(ctx context.Context, source mirror.Snapshot) (upd
 	if err != nil {
 		return update, err
 	}
-	update.Sent = m.Sent()
+	update.Sent = mirror.SentIn[journal.Sent](m)
 	for _, part := range m.Worktrees() {
 		path := s.options.places().Path(m.Manifest, part.At)
 		if path == "" {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Head lists a line's snapshots. It is never encrypted, so it holds no name and no content.
+// Head lists a line's snapshots. It is never encrypted, so it holds no content, and no name but a session's.
 type Head struct {
 	// Writer is who may move the head.
 	Writer string `json:"writer"`
@@ -14,6 +14,8 @@ type Head struct {
 	// Snapshots are newest first.
 	Snapshots []Entry  `json:"snapshots"`
 	Release   *Release `json:"release,omitempty"`
+	// Parent is the session that this one was forked from.
+	Parent string `json:"parent,omitempty"`
 	// Carrying is the writer's token for the pieces that no snapshot names yet. Whoever deletes one clears it first.
 	Carrying string `json:"carrying,omitempty"`
 }

@@ -127,6 +127,7 @@ func (h *Objects) list(ctx context.Context) (map[string]store.Object, error) {
 
 func (h *Objects) summarise(main storedHead) {
 	hasManifest := false
+	h.Parent = main.Parent
 	for key, object := range h.objects {
 		h.Objects, h.Bytes = h.Objects+1, h.Bytes+object.Size
 		if object.Modified.After(h.LastWrite) {

@@ -134,7 +134,7 @@ func openRegular(path string, flag int) (*os.File, fs.FileInfo, error) {
 // describeFile makes a version without reading the file. The change time catches an edit that hides its mtime.
 func describeFile(key string, info fs.FileInfo) Object {
 	stat := info.Sys().(*syscall.Stat_t)
-	version := fmt.Sprintf("%x-%x-%x-%x", stat.Ino, stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano())
+	version := fmt.Sprintf("%x-%x-%x-%x", stat.Ino, stat.Size, info.ModTime().UnixNano(), changeTime(stat))
 	return Object{Key: key, Size: info.Size(), Version: version, Modified: info.ModTime()}
 }
 
@@ -154,4 +154,11 @@ func (d *directory) explain(action, key string, err error) error {
 		return api.Errorf(api.CodeDiskFull, "%w", err).WithHint("free space on the store's file system, or lower retention.keep")
 	}
 	return api.Errorf(api.CodeStoreUnavailable, "%w", err).WithHint("check that the store is a directory on a working file system")
+}
+
+// Tidy removes a directory that has no object left, which its owner may not be allowed to do. A bucket has none.
+func Tidy(s Store, dir string) {
+	if d, local := s.(*directory); local {
+		_ = syscall.Rmdir(d.path(dir)) // it fails if there is anything in it
+	}
 }

@@ -19,7 +19,9 @@ type Request struct {
 	// Release is the manager's release event, or zero. The newest snapshot that inherited its release is restored.
 	Release api.Event
 	// From is another session to read, which is left as it is.
-	From  string
+	From string
+	// Turn, if not 0, chooses the start of that turn.
+	Turn  int
 	Force bool
 	// Boot means that the service is starting. The workspace then comes from a machine image, so what Git ignores there is no
 	// one's work. And the event may be an earlier boot's, so a release that the store recorded counts only while it stands.
@@ -63,6 +65,10 @@ type restoration struct {
 	// chosen is the ID of the snapshot to restore. Source is set once its manifest has been read.
 	chosen string
 	source mirror.Snapshot
+	// forked, for a fork, is what its parent says of the snapshot.
+	forked *Result
+	// inUse means that the machine which had the session was never released.
+	inUse bool
 	// moves counts the times that the old machine was ahead.
 	moves int
 }
@@ -71,9 +77,15 @@ type restoration struct {
 // unfinished, so that no crash leaves a workspace without its prompt.
 func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)) error {
 	r := &restoration{Waker: w, Request: request, takeover: w.Publisher.Takeover()}
+	if r.From != "" {
+		if err := r.fork(ctx); err != nil {
+			return r.withAlternative(ctx, err)
+		}
+	}
 	if err := r.choose(ctx); err != nil && !r.catchUpWith(ctx, err) {
 		return r.withAlternative(ctx, err)
 	}
+	r.inUse = r.forked == nil && w.Publisher.Main().Head.Release == nil && !w.Publisher.Owns() && !w.DerivedName
 	if !r.Force {
 		if err := w.RefuseOtherProject(ctx, r.source.Manifest); err != nil {
 			return err
@@ -106,7 +118,7 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 // write is one try. It takes the session over once nothing but the disk can fail the restore.
 func (r *restoration) write(ctx context.Context, restorer *restore.Restorer) (result Result, err error) {
 	gaps, err := restorer.Prepare(ctx, r.source)
-	if err == nil && r.From == "" {
+	if err == nil {
 		if err = r.takeover.Fence(ctx, pinsOf(r.Session, gaps)); err == nil && r.overtaken() {
 			err = errMoved
 		}
@@ -114,26 +126,27 @@ func (r *restoration) write(ctx context.Context, restorer *restore.Restorer) (re
 	if err != nil {
 		return result, err
 	}
-	result = r.describe()
+	if result = r.describe(); r.forked != nil {
+		result.Newer, result.Undos, result.Slept, result.Fallback = r.forked.Newer, r.forked.Undos, r.forked.Slept, r.forked.Fallback
+	}
 	result.Result, err = restorer.Apply(ctx)
 	return result, err
 }
 
 // choose reads the store, and finds the snapshot to restore.
 func (r *restoration) choose(ctx context.Context) error {
-	main := r.Publisher.Main()
-	c, err := r.Sessions.CatalogOf(ctx, r.Session, main)
-	if err == nil && r.From != "" {
-		if main.Head.Newest() != "" {
-			return api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", r.Session).
-				WithHint("choose a new name for the fork")
-		}
-		if err = r.Publisher.RefuseClear(ctx, main); err == nil {
-			c, err = r.Sessions.Catalog(ctx, r.From)
-		}
-	}
+	c, err := r.Sessions.CatalogOf(ctx, r.Session, r.Publisher.Main())
 	if err != nil {
 		return err
+	}
+	return r.chooseIn(ctx, c)
+}
+
+func (r *restoration) chooseIn(ctx context.Context, c *mirror.Catalog) (err error) {
+	if r.Turn > 0 {
+		if r.Snapshot, err = startOfTurn(c, r.Turn); err != nil {
+			return err
+		}
 	}
 	_, id, err := c.Resolve(r.wanted(c.Lines[0].Head))
 	if err != nil {
@@ -169,7 +182,7 @@ func (r *restoration) catchUpWith(ctx context.Context, failure error) bool {
 			if !snapshot.Damage(failure) || r.catalog == nil || r.catalog.Lines[0].Refresh(ctx) != nil || !r.overtaken() {
 				return false
 			}
-			if r.From == "" && r.takeover.Fence(ctx, nil) != nil {
+			if r.takeover.Fence(ctx, nil) != nil {
 				return false
 			}
 		}
@@ -217,8 +230,9 @@ func (r *restoration) conclude(ctx context.Context, result *Result) error {
 			open = append(open, publish.Pin{Session: name, Snapshot: r.source.ID, Parts: r.source.PartsIn(i)})
 		}
 	}
-	if len(open) > 0 && r.From != "" {
-		warn("what is missing is in session %q alone, whose saves may prune it", name)
+	if r.inUse {
+		warn("this took the session from a machine that was never released; if that still runs, its saves now go to a side line. " +
+			"To only look at a session, use `tuck restore --fork` or `git fetch`")
 	}
 	if r.takeover.Refusal != nil {
 		warn("the session could not be taken over yet, which the first save will do: %v", r.takeover.Refusal)

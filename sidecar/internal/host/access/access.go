@@ -51,7 +51,7 @@ func BecomeOwner(cfg *config.Config, need Needs) (*Access, error) {
 	}
 	a := &Access{cfg: cfg}
 	var err error
-	if a.identities, err = readIdentities(cfg.Encryption); err != nil {
+	if a.identities, err = cfg.Encryption.ReadIdentities(); err != nil {
 		return nil, err
 	}
 	if err := grantDirectories(cfg, need); err != nil {

@@ -11,7 +11,7 @@ import (
 // Diagnose becomes the owner as far as it can, and checks the set-up. What would stop [BecomeOwner] is a failed check.
 func Diagnose(ctx context.Context, cfg *config.Config) (api.Diagnosis, error) {
 	inputs := doctor.Inputs{Config: cfg, FUSEErr: doctor.ProbeFUSE()}
-	inputs.Identities, inputs.IdentityErr = readIdentities(cfg.Encryption)
+	inputs.Identities, inputs.IdentityErr = cfg.Encryption.ReadIdentities()
 	if err := grantDirectories(cfg, Needs{State: cfg.NeedSession() == nil}); err != nil {
 		return api.Diagnosis{}, err
 	}

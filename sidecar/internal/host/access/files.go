@@ -15,7 +15,6 @@ import (
 	"filippo.io/age"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/host/config"
 )
 
 // maxNamedFile bounds the files that settings name: an identity, a release event, a template.
@@ -59,28 +58,6 @@ func WriteIdentity(path string) (recipient string, err error) {
 		return "", fmt.Errorf("write the key: %w", errors.Join(err, os.Remove(path)))
 	}
 	return identity.Recipient().String(), nil
-}
-
-func readIdentities(settings config.Encryption) ([]age.Identity, error) {
-	path := settings.IdentityFile
-	if path == "" && settings.Required {
-		return nil, api.Errorf(api.CodeConfig, "encryption.required is set, but there is no key").
-			WithHint("set encryption.identity_file, or pass the credential tuck.identity; systemd before 251 does not look in /etc/credstore")
-	}
-	if path == "" {
-		return nil, nil
-	}
-	data, err := readNamedFile(path)
-	if err != nil {
-		return nil, api.Errorf(api.CodeConfig, "read encryption.identity_file: %w", err).WithHint("name a readable file that `tuck keygen` wrote")
-	}
-	identities, err := age.ParseIdentities(bytes.NewReader(data))
-	if err != nil {
-		// The parser's error is left out, because it can quote the key.
-		return nil, api.Errorf(api.CodeConfig, "encryption.identity_file: %q does not hold an age identity", path).
-			WithHint("it must be a file that `tuck keygen` wrote, with a line that starts AGE-SECRET-KEY-, and no passphrase")
-	}
-	return identities, nil
 }
 
 // ReadRelease returns the manager's release event, or nil. The setting names a file, or "-" for standard input, or is

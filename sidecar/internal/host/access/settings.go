@@ -1,10 +1,12 @@
 package access
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/api"
@@ -32,6 +34,21 @@ func Load(flags config.Flags) (*Settings, error) {
 func (s *Settings) Reload() (err error) {
 	s.Config, err = config.Load(s.Flags)
 	return err
+}
+
+// Fork returns the session from which the service starts a new one, and the turn before which it does. Either may be zero.
+func (s *Settings) Fork() (session string, turn int, err error) {
+	session, turn = cmp.Or(s.Flags.Fork, os.Getenv("TUCK_FORK")), s.Flags.Turn
+	if text := os.Getenv("TUCK_FORK_TURN"); turn == 0 && text != "" {
+		turn, err = strconv.Atoi(text)
+	}
+	if err != nil || turn < 0 || turn > 0 && session == "" {
+		return "", 0, api.Errorf(api.CodeConfig, "--turn or TUCK_FORK_TURN takes a number from 1 on, and needs --fork or TUCK_FORK")
+	}
+	if err := config.CheckSession(session); err != nil && session != "" {
+		return "", 0, api.Errorf(api.CodeConfig, "--fork or TUCK_FORK: %w", err)
+	}
+	return session, turn, nil
 }
 
 // MendOverlay removes a dead mount, through which the workspace would look missing and its owner be unknown.

@@ -25,7 +25,7 @@ func (a *Access) warmSettings() (s warm.Settings, err error) {
 // OpenShared becomes the owner in order to publish to the shared store, which takes no session. Done must be called.
 func OpenShared(cfg *config.Config) (o session.Options, done func(), err error) {
 	a := &Access{cfg: cfg}
-	if a.identities, err = readIdentities(cfg.Encryption); err != nil {
+	if a.identities, err = cfg.Encryption.ReadIdentities(); err != nil {
 		return o, nil, err
 	}
 	if cfg.Owner != nil && !store.IsS3(cfg.Warm.Store) {

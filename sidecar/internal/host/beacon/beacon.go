@@ -75,12 +75,8 @@ func ask(ctx context.Context, workspace string, onDemand bool) (socket string, f
 		return "", false
 	}
 	defer conn.Close()
-	var peer *unix.Ucred
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { peer, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	}
 	var stat unix.Stat_t
-	if peer == nil || peer.Uid != 0 && int(peer.Uid) != os.Geteuid() && (unix.Stat(workspace, &stat) != nil || stat.Uid != peer.Uid) {
+	if peer := peerUID(conn); peer != 0 && peer != os.Geteuid() && (unix.Stat(workspace, &stat) != nil || int(stat.Uid) != peer) {
 		return "", false
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()

@@ -17,6 +17,10 @@ import (
 type Flags struct {
 	Workspace, Store, Session, Home, State, Socket, User, Config, Release, IdentityFile string
 
+	// Fork is a session from which a new one starts, and Turn the turn before which it does.
+	Fork string
+	Turn int
+
 	Overlay *bool
 	// Service means that the process is the machine's service.
 	Service bool

@@ -27,6 +27,10 @@ func PlanBoot(ctx context.Context, settings *access.Settings) (wake.Plan, error)
 	if plan.Action == wake.Fail {
 		return plan, e.failWake(ctx, err)
 	}
+	parent, _, forkErr := settings.Fork()
+	if err = cmp.Or(err, forkErr); parent != "" && plan.Action == wake.Nothing && e.Session.Publisher.Writer() == "" {
+		plan.Action = wake.Restore
+	}
 	if plan.Action == wake.Replace {
 		// This machine does not own the session, so the save goes to a side line. Work that no snapshot holds is never replaced.
 		var saved session.Saved
@@ -47,7 +51,8 @@ func PlanBoot(ctx context.Context, settings *access.Settings) (wake.Plan, error)
 // Boot opens the session only to carry out the plan that [PlanBoot] made.
 func Boot(ctx context.Context, settings *access.Settings, plan wake.Plan) (woken api.Woken, err error) {
 	if plan.Action != wake.Refill {
-		return Restore(ctx, settings, wake.Request{Boot: true, Force: plan.Action == wake.Replace})
+		parent, turn, _ := settings.Fork() // the plan has checked them
+		return Restore(ctx, settings, wake.Request{Boot: true, Force: plan.Action == wake.Replace, From: parent, Turn: turn})
 	}
 	cfg := settings.Config
 	e, err := Open(cfg, access.Needs{Roots: true, Hook: true}, Options{})
@@ -85,7 +90,9 @@ func Restore(ctx context.Context, settings *access.Settings, request wake.Reques
 		return api.Woken{}, err
 	}
 	defer e.Close()
-	request.Release, err = wake.ParseRelease(event, cmp.Or(request.From, e.cfg.Session))
+	if request.Release, err = wake.ParseRelease(event, e.cfg.Session); err != nil && request.From != "" {
+		request.Release, err = wake.ParseRelease(event, request.From)
+	}
 	if err = cmp.Or(eventErr, err); err != nil {
 		return api.Woken{}, e.failWake(ctx, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,11 +28,4 @@ func AsOwnerOf(s Store, dir string, work func() error) (err error) {
 		done <- err
 	}()
 	return <-done
-}
-
-// Tidy removes a directory that has no object left, which its owner may not be allowed to do. A bucket has none.
-func Tidy(s Store, dir string) {
-	if d, local := s.(*directory); local {
-		_ = syscall.Rmdir(d.path(dir)) // it fails if there is anything in it
-	}
 }

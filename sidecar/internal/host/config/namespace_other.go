@@ -1,0 +1,6 @@
+//go:build !linux
+
+package config
+
+// Only Linux has mount namespaces.
+func (*loader) refuseOtherMounts(_, _ string) error { return nil }
