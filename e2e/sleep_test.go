@@ -34,7 +34,7 @@ func TestSleepAndWake(t *testing.T) {
 
 func TestSleepComesByItselfDespiteALog(t *testing.T) {
 	vm := newSleepyVM(t, `sleep.idle_after = "500ms"`, `capture.interval = "200ms"`)
-	vm.sh(`"$TUCK" activity busy; echo edit >>README`)
+	vm.sh(`"$TUCK" activity busy; echo edit >>README; echo server.log >.gitignore`)
 	before := len(vm.manager.events()) // it may have slept already, while it was clean
 	logger := vm.script(`for i in $(seq 100000); do echo $i >>server.log; [ ! -e "$ROOT/stop" ] || break; sleep 0.02; done`)
 	wait := vm.begin(logger)

@@ -172,12 +172,12 @@ func TestAKilledFillCompletesWhenRunAgain(t *testing.T) {
 	}
 }
 
-func TestAForkFillsInFromItsParent(t *testing.T) {
+func TestAForkFillsInWithoutItsParent(t *testing.T) {
 	t.Parallel()
 	m, want, _ := newStrandedMachine(t)
 	m.setenv("TUCK_SESSION", "fork")
-	requireMentions(t, strings.Join(m.wakesWithout("deps/dep vendor/lib", "--fork", "test").Warnings, "\n"), `session "test"`)
-	m.sh(`save; cd "$ROOT"; mv lib.away lib; mv dep.away dep`)
+	m.wakesWithout("deps/dep vendor/lib", "--fork", "test")
+	m.sh(`tuck remove test; save; cd "$ROOT"; mv lib.away lib; mv dep.away dep`)
 	m.fillsAllBut("")
 	requireSame(t, "the filled machine", want, m.describe())
 }

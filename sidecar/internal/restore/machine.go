@@ -44,7 +44,7 @@ func (l *layout) spareMachine(ctx context.Context, t *target) {
 				}
 			} else if _, partial := slices.BinarySearch(rationed, rel); partial && t.manifest.Roots[p.Part.At.Root].Kind == snapshot.Home && exclude.IsProgram(paths.Join(p.at, rel)) {
 				left[p.path(rel)] = true
-				l.gaps = append(l.gaps, Gap{Missing: api.Missing{Path: t.name(p, rel), Why: "only part of this program was saved; install it again"}})
+				l.warnings = append(l.warnings, fmt.Sprintf("%q was not restored, since that program was not saved whole", t.name(p, rel)))
 			}
 		})
 	}
