@@ -108,7 +108,7 @@ func (r *Rules) Cache(dir Place, e Evidence) (rebuild string, ok bool) {
 		if ok {
 			return rebuild, true
 		}
-		if base(dir.Path) == "node_modules" && selfOrParent(dir.Path, IsProgram) {
+		if base(dir.Path) == "node_modules" && (strings.Contains(dir.Path, "lib/node_modules/") || selfOrParent(dir.Path, IsAgentProgram)) { // it is part of a program
 			return "", false
 		}
 	}

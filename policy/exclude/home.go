@@ -1,5 +1,7 @@
 package exclude
 
+import "slices"
+
 const (
 	claudeSecrets = "{.credentials.json*,.claude.json*,backups,ide,sessions,session-env,shell-snapshots}"
 	codexSecrets  = "{auth.json*,.credentials.json*,.env,secrets,shell_snapshots}"
@@ -123,7 +125,8 @@ var homeCaches = map[string]string{
 	".local/share/opencode/bin": refills, ".codex/packages": refills,
 }
 
-var program = lazily(`(^|/)lib/node_modules/(@[^/]+/[^/]+|[^@/][^/]*)$|^\.claude/local$|^\.opencode$|^\.bun/install/global$|^\.local/share/(pnpm/global|cursor-agent)$`)
+// agentPrograms are where agents install themselves, other than as a global npm package, which [Whole] knows.
+var agentPrograms = []string{".claude/local", ".opencode", ".bun/install/global", ".local/share/pnpm/global", ".local/share/cursor-agent"}
 
-// IsProgram reports whether a directory in home is an installed program, which works only with all of its files.
-func IsProgram(rel string) bool { return program().MatchString(rel) }
+// IsAgentProgram reports whether a directory in home is such a program, which works only with all of its files.
+func IsAgentProgram(rel string) bool { return slices.Contains(agentPrograms, rel) }

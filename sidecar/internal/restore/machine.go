@@ -42,7 +42,7 @@ func (l *layout) spareMachine(ctx context.Context, t *target) {
 				if left[p.path(rel)] = true; differs(p, rel, e) {
 					l.gaps = append(l.gaps, Gap{Missing: api.Missing{Path: t.name(p, rel), Why: why + ", so this machine's stays; `tuck export` gives the saved one"}})
 				}
-			} else if _, partial := slices.BinarySearch(rationed, rel); partial && t.manifest.Roots[p.Part.At.Root].Kind == snapshot.Home && exclude.IsProgram(paths.Join(p.at, rel)) {
+			} else if _, partial := slices.BinarySearch(rationed, rel); partial && t.manifest.Roots[p.Part.At.Root].Kind == snapshot.Home && exclude.IsAgentProgram(paths.Join(p.at, rel)) {
 				left[p.path(rel)] = true
 				l.warnings = append(l.warnings, fmt.Sprintf("%q was not restored, since that program was not saved whole", t.name(p, rel)))
 			}
