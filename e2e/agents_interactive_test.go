@@ -17,8 +17,8 @@ type terminal struct {
 
 const tmux = `tmux() { command tmux -S "$ROOT/tmux" "$@"; }; `
 
-func (a realAgent) openTerminal(t *testing.T, m *machine, resume string) terminal {
-	m.sh(`put "$ROOT/chat" "$1"`, a.functions+"\nchat "+resume)
+func (a realAgent) openTerminal(t *testing.T, m *machine, args ...string) terminal {
+	m.sh(`put "$ROOT/chat" "$1"`, a.functions+"\nchat "+strings.Join(args, " "))
 	m.sh(tmux + `tmux new-session -d -x 200 -y 50 bash "$ROOT/chat"`)
 	term := terminal{m, t}
 	term.await("the agent to start", func() bool { return strings.Contains(term.screen(), a.ready) })
@@ -29,7 +29,7 @@ func (term terminal) screen() string {
 	return term.run(term.script(tmux + `tmux capture-pane -p`)).stdout
 }
 
-// await is done well before a turn would end for being quiet, once the agent runs.
+// await shows the screen if it gives up.
 func (term terminal) await(what string, done func() bool) {
 	term.t.Helper()
 	for deadline := time.Now().Add(40 * time.Second); !done(); time.Sleep(200 * time.Millisecond) {
@@ -62,7 +62,7 @@ func (a realAgent) chats(t *testing.T) {
 	needPrograms(t, "tmux")
 	m, model := a.install(t, "system")
 	m.start(withNotify)
-	term := a.openTerminal(t, m, "")
+	term := a.openTerminal(t, m)
 	defer term.close()
 
 	thinking := make(chan struct{}, 16)
@@ -98,7 +98,7 @@ func (a realAgent) chats(t *testing.T) {
 	m.destroy()
 	requireEqual(t, "the agent", verb[api.Woken](m, 0, "restore").Agent, api.AgentResume)
 	m.start(withNotify)
-	a.openTerminal(t, m, "again")
+	a.openTerminal(t, m, (*verb[api.Briefing](m, 0, "prompt").ResumeCommand)[1:]...)
 	model.plan(`echo woken >woken`, nil)
 	term.ask("the-last-task")
 	term.awaitEnd(4)

@@ -15,7 +15,7 @@ import (
 type realAgent struct {
 	name string
 	// setUp points it at the mock, and defines the functions begin and resume, which each run one turn.
-	// The function chat starts the interactive mode, which with an argument resumes, and shows ready once it takes a prompt.
+	// The function chat starts the interactive mode, with more arguments if it is given any, and shows ready once it takes a prompt.
 	setUp, functions, ready string
 }
 
@@ -27,7 +27,7 @@ var realAgents = []realAgent{
 			agent() { "$AGENTS"/@anthropic-ai/claude-code-linux-*/claude "$@"; }
 			begin() { agent -p "$@" --allowedTools Bash --permission-mode default; }
 			resume() { begin "$1" --continue; }
-			chat() { agent ${1:+--continue} --allowedTools Bash --permission-mode default; }`,
+			chat() { agent "$@" --allowedTools Bash --permission-mode default; }`,
 	},
 	{
 		name: "codex", ready: "mock default",
@@ -42,7 +42,7 @@ var realAgents = []realAgent{
 		functions: `agent() { "$AGENTS"/.bin/codex "$@"; }
 			begin() { agent exec $([ -e /etc/codex/hooks.json ] || echo --dangerously-bypass-hook-trust) "$@"; }
 			resume() { begin resume --last "$1"; }
-			chat() { agent ${1:+resume --last}; }`,
+			chat() { agent "$@"; }`,
 	},
 	{
 		name: "gemini", ready: "Type your message",
@@ -54,7 +54,7 @@ var realAgents = []realAgent{
 			agent() { "$AGENTS"/.bin/gemini "$@"; }
 			begin() { agent --yolo --model gemini-2.5-flash -p "$@"; }
 			resume() { begin "$1" --resume latest; }
-			chat() { agent --yolo --model gemini-2.5-flash ${1:+--resume latest}; }`,
+			chat() { agent --yolo --model gemini-2.5-flash "$@"; }`,
 	},
 	{
 		name: "opencode", ready: "ctrl+p",
@@ -64,7 +64,7 @@ var realAgents = []realAgent{
 			agent() { set -- "$(ls "$AGENTS"/opencode-linux-*/bin/opencode | head -1)" "$@"; "$@"; }
 			begin() { agent run "$@"; }
 			resume() { begin --continue "$1"; }
-			chat() { agent ${1:+--continue}; }`,
+			chat() { agent "$@"; }`,
 	},
 }
 

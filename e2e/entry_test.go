@@ -99,6 +99,31 @@ func TestEntryPointWaitsForEveryProcessUnderIt(t *testing.T) {
 	m.requireRestores(m.describe())
 }
 
+func TestAServiceThatWaitsForAUsersWorkspaceAnswers(t *testing.T) {
+	t.Parallel()
+	if os.Geteuid() != 0 {
+		skipOrFail(t, "needs root")
+	}
+	m := newMachine(t)
+	m.destroy()
+	m.sh(`chmod 755 "$ROOT"`)
+	m.setenv("TUCK_USER", "nobody")
+	m.setenv("TUCK_SOCKET", m.state+"/tuck.sock")
+	service := m.launch(m.command(m.binary, "run", "--service"))
+	eventually(t, "an answer", func() bool { return strings.Contains(m.tuck("status").stderr, "waiting for the workspace") })
+	requireEqual(t, "the children that wait", len(childrenOf(service.pid())), 0)
+}
+
+func TestAKilledEntryPointLeavesNoSidecarWaiting(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.destroy()
+	entry := m.enter(`touch "$ROOT/started"; while kill -0 $PPID; do sleep 0.1; done`)
+	m.awaitFile("started")
+	entry.signal(syscall.SIGKILL)
+	eventually(t, "the sidecar to end", func() bool { return strings.Contains(m.tuck("status").stderr, string(api.CodeNoSidecar)) })
+}
+
 func TestEntryPointOutlivesItsSidecar(t *testing.T) {
 	t.Parallel()
 	m := newMachine(t)

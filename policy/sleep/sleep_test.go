@@ -173,3 +173,18 @@ func TestTheClockOutlivesRestartsAndReboots(t *testing.T) {
 		}
 	}
 }
+
+func TestSignsCountOnlyForAWhileAfterATurn(t *testing.T) {
+	rules := Rules{IdleAfter: time.Minute, BusyFor: time.Hour, Attempts: 1, Window: time.Minute}
+	counts := func(at time.Duration, facts ...Fact) bool {
+		s := State{Phase: Active}
+		for _, f := range append([]Fact{TurnBegan{}, TurnEnded{}}, facts...) {
+			s, _ = Next(rules, s, 0, f)
+		}
+		s, _ = Next(rules, s, at, Sign{What: "a build"})
+		return s.LastActivity == "a build"
+	}
+	if !counts(59*time.Minute) || counts(time.Hour) || counts(time.Minute, Asked{}) {
+		t.Errorf("within the time: %t; after it: %t; after a request to sleep: %t", counts(59*time.Minute), counts(time.Hour), counts(time.Minute, Asked{}))
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	_ "github.com/mattn/go-sqlite3" // opencode keeps its conversations in SQLite
@@ -23,13 +24,13 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/paths"
 )
 
-var conversationID = regexp.MustCompile(`^[A-Za-z0-9][\w-]{0,99}$`)
+var conversationID = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][\w-]{0,99}$`) })
 
 // ResumeCommand returns the command that resumes the conversation with an id that a hook reported, or nil.
 func ResumeCommand(id string) *api.Command {
 	name, session, _ := strings.Cut(id, ":")
 	word, known := map[string]string{"claude": "--resume", "codex": "resume", "gemini": "--resume", "opencode": "--session"}[name]
-	if !known || !conversationID.MatchString(session) {
+	if !known || !conversationID().MatchString(session) {
 		return nil
 	}
 	return &api.Command{name, word, session}

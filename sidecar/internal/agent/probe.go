@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
 )
@@ -35,12 +36,12 @@ func probe(ctx context.Context, find Finder, dir string) string {
 	return probeOK
 }
 
-var pluginCommand = regexp.MustCompile(`(?m)^const \[program, \.\.\.args\] = (.*)$`)
+var pluginCommand = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^const \[program, \.\.\.args\] = (.*)$`) })
 
 // try runs the hook in an agent's settings as the agent would, and returns what is wrong, or "".
 func (a Agent) try(ctx context.Context, settings []byte, dir string) (problem, remedy string) {
 	var argv []string
-	if match := pluginCommand.FindSubmatch(settings); a.plugin && match != nil {
+	if match := pluginCommand().FindSubmatch(settings); a.plugin && match != nil {
 		_ = json.Unmarshal(match[1], &argv) // an edited plugin does not run
 	} else if s, err := parseSettings(settings); err == nil && !a.plugin {
 		argv = []string{"/bin/sh", "-c", text(a.ownCommands(s, a.events[0].name)[0])}

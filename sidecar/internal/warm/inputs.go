@@ -31,9 +31,13 @@ var (
 	}
 	patchDirs = []string{"patches", ".yarn/patches"}
 	// included finds the files that one of pip's names.
-	included = regexp.MustCompile(`(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)`)
+	included = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?m)^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)`)
+	})
 	// unknowable finds an install that runs the project's own code, or copies files that no digest here covers.
-	unknowable = regexp.MustCompile(`(?m)"(preinstall|install|postinstall|prepare)"\s*:|"file:|^\s*\.\.?(/|\[|\s*$)|@ *file:`)
+	unknowable = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?m)"(preinstall|install|postinstall|prepare)"\s*:|"file:|^\s*\.\.?(/|\[|\s*$)|@ *file:`)
+	})
 )
 
 // IsInput reports whether an install may read the file at a path.
@@ -47,7 +51,7 @@ func addIncluded(sum io.Writer, file string, data []byte, read func(rel string) 
 	if ext := path.Ext(file); ext != ".txt" && ext != ".in" {
 		return
 	}
-	for _, match := range included.FindAllSubmatch(data, -1) {
+	for _, match := range included().FindAllSubmatch(data, -1) {
 		if rel := path.Join(path.Dir(file), string(match[1])); filepath.IsLocal(rel) && !seen[rel] {
 			seen[rel] = true
 			inner, _ := read(rel) // one that is missing counts as empty
@@ -64,7 +68,7 @@ func (m Machine) inputsOf(rel string) string {
 		if data, err := m.readFile(file); err == nil {
 			fmt.Fprintf(sum, "%q %x\n", file, sha256.Sum256(data))
 			ofNode, name := path.Base(rel) == "node_modules", path.Base(file)
-			known = known && !((ofNode && name == "package.json" || !ofNode && name == "requirements.txt") && unknowable.Match(data))
+			known = known && !((ofNode && name == "package.json" || !ofNode && name == "requirements.txt") && unknowable().Match(data))
 		}
 	}
 	for dir := rel; dir != "."; {

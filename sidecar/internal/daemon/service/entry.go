@@ -151,7 +151,8 @@ func (e *entry) listen() (err error) {
 	return nil
 }
 
-// spawnSidecar gives it a session of its own, where a terminal's Ctrl-C does not reach it.
+// spawnSidecar gives it a session of its own, where a terminal's Ctrl-C does not reach it. If this process is killed while the
+// sidecar waits for the workspace, that ends too.
 func (e *entry) spawnSidecar() (err error) {
 	select {
 	case <-e.readied: // the last one's
@@ -166,7 +167,7 @@ func (e *entry) spawnSidecar() (err error) {
 	e.sidecar.pid, err = syscall.ForkExec("/proc/self/exe", e.sidecarArgs, &syscall.ProcAttr{
 		Env:   append(access.HelperEnvironment(), "NOTIFY_SOCKET="+e.notices.LocalAddr().String()),
 		Files: []uintptr{null.Fd(), 2, 2},
-		Sys:   &syscall.SysProcAttr{Setsid: true},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM},
 	})
 	if err != nil {
 		return fmt.Errorf("start the sidecar: %w", err)

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tuck/tuck/overlay/procfs"
@@ -91,8 +92,10 @@ func typedCommand(all procfs.Table, pid int, roots []string) (typed procfs.Proce
 }
 
 var (
-	secretOption = regexp.MustCompile(`(?i)^(--?[\w.-]*(token|secret|passw|key|auth|credential)[\w.-]*)(=.*)?$`)
-	assignment   = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*=`)
+	secretOption = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^(--?[\w.-]*(token|secret|passw|key|auth|credential)[\w.-]*)(=.*)?$`)
+	})
+	assignment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Z_][A-Z0-9_]*=`) })
 )
 
 func commandLine(args []string) string {
@@ -106,14 +109,14 @@ func commandLine(args []string) string {
 	var words []string
 	for i := 0; i < len(args); i++ {
 		word := exclude.ShellWord(string(exclude.ScrubURLs([]byte(args[i]))))
-		if match := secretOption.FindStringSubmatch(args[i]); match != nil {
+		if match := secretOption().FindStringSubmatch(args[i]); match != nil {
 			word = match[1]
 			if match[3] != "" {
 				word += "=…"
 			} else if i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
 				word, i = word+" …", i+1
 			}
-		} else if name := assignment.FindString(args[i]); name != "" {
+		} else if name := assignment().FindString(args[i]); name != "" {
 			word = name + "…"
 		}
 		words = append(words, word)
