@@ -59,6 +59,16 @@ func TestAHookStartsASidecarThatEndsWhenIdle(t *testing.T) {
 	requireEqual(t, "the sessions", m.sh(`tuck sessions | sed '1d; s/-.*//' | xargs`), "saved work")
 }
 
+func TestARestoreWorksBesideASidecarThatAHookStarted(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.withNoSettings(t)
+	m.configure(`sleep.idle_after = "20s"`)
+	installHooks(m, "claude")("UserPromptSubmit", "a", "")
+	requireMentions(t, m.sh(`tuck save; tuck turns`), "not ended")
+	m.sh(`put work; tuck save; cd ..; rm -rf "$W"; mkdir "$W"; cd "$W"; tuck restore; test -e work`)
+}
+
 func TestHooksAndCommandsFindASidecarByTheirDirectory(t *testing.T) {
 	t.Parallel()
 	m, other := newMachine(t), newMachine(t)

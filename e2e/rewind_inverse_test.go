@@ -44,7 +44,7 @@ func TestARewindKeepsLaterWork(t *testing.T) {
 			m.turn(c.turn)
 			m.sh(c.later)
 			before := m.rewindable()
-			requireMentions(t, m.sh(`tuck rewind --dry-run`), "Would take back turn 1", c.said)
+			requireMentions(t, m.sh(`tuck rewind --dry-run`), "Would take back turn 1", c.said[strings.Index(c.said, " ")+1:])
 			requireSame(t, "the dry run", before, m.rewindable())
 			requireMentions(t, m.sh(`tuck rewind`), "Took back turn 1", c.said)
 			m.sh(c.check)
@@ -92,6 +92,14 @@ func TestRewindsStepBackAlongTheTimeline(t *testing.T) {
 	requireEqual(t, "with none left", m.sh(`tuck rewind`), "Nothing to take back")
 	m.rewind("--snapshot", undo)
 	requireEqual(t, "after the undo", m.rewind().Turn, 1)
+}
+
+func TestATurnThatWasOnlyStashedCanStillBeTakenBack(t *testing.T) {
+	t.Parallel()
+	m := newMachine(t)
+	m.start(withNotify)
+	m.turn(`put bad`)
+	m.sh(`git stash -qu; tuck rewind; git stash pop -q; tuck rewind; test ! -e bad`)
 }
 
 func TestAnotherAgentsWorkIsNotPartOfATurn(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/daemon/ondemand"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
 	"github.com/tuck/tuck/sidecar/internal/wake"
@@ -21,7 +22,7 @@ type RestoreOptions struct {
 	Force bool
 }
 
-// Restore puts a snapshot back, and writes the wake prompt. It needs no sidecar, and fails beside one.
+// Restore puts a snapshot back, and writes the wake prompt. It needs no sidecar, and fails beside one that no hook started.
 func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken, error) {
 	if err := config.CheckSession(options.Fork); err != nil && options.Fork != "" {
 		return api.Woken{}, api.Errorf(api.CodeUsage, "--fork: %w", err)
@@ -29,6 +30,7 @@ func (l *Local) Restore(ctx context.Context, options RestoreOptions) (api.Woken,
 	if err := l.settings.AssumeVacantWorkspace(); err != nil {
 		return api.Woken{}, err
 	}
+	ondemand.Stop(ctx, l.config())
 	return engine.Restore(ctx, l.settings, wake.Request{Snapshot: options.Snapshot, From: options.Fork, Turn: options.Turn, Force: options.Force})
 }
 

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -98,6 +100,16 @@ func rewindHeadline(r api.Rewound, onlyPaths bool) string {
 	return text
 }
 
+// inTense turns a sentence that starts with what was done into one on what a dry run would do.
+func inTense(sentence string, dryRun bool) string {
+	if !dryRun {
+		return sentence
+	}
+	done, rest, _ := strings.Cut(sentence, " ")
+	verbs := map[string]string{"Took": "take", "Left": "leave", "Brought": "bring", "Switched": "switch", "Put": "put"}
+	return "Would " + cmp.Or(verbs[done], strings.TrimSuffix(strings.ToLower(done), "d")) + " " + rest
+}
+
 func printRewound(w io.Writer, rewound api.Rewound, onlyPaths bool) {
 	fmt.Fprintln(w, rewindHeadline(rewound, onlyPaths))
 	more := func(shown, total int) {
@@ -115,14 +127,14 @@ func printRewound(w io.Writer, rewound api.Rewound, onlyPaths bool) {
 	more(summaryPaths, rewound.ChangesTotal)
 	for _, ref := range rewound.Refs[:min(len(rewound.Refs), summaryPaths)] {
 		change := brief.RefChange{Repository: string(ref.Repository), Ref: string(ref.Ref), Kind: ref.Kind, To: string(ref.To), Commits: ref.CommitsTotal}
-		field(w, "git", change.Sentence(escape))
+		field(w, "git", inTense(change.Sentence(escape), rewound.DryRun))
 		for _, commit := range ref.Commits {
 			field(w, "", "  "+shortCommit(commit.ID)+" "+escape(commit.Subject))
 		}
 		more(len(ref.Commits), ref.CommitsTotal)
 	}
 	if more(summaryPaths, len(rewound.Refs)); rewound.Git && len(rewound.Refs) == 0 {
-		field(w, "git", "Put back the index or other state. No branch moved.")
+		field(w, "git", inTense("Put back the index or other state, but no branch.", rewound.DryRun))
 	}
 	for _, kept := range rewound.KeptBecause[:min(len(rewound.KeptBecause), summaryPaths)] {
 		field(w, "kept", escape(kept.Path)+": "+escape(kept.Why))

@@ -44,7 +44,7 @@ func printTurns(w io.Writer, turns []api.Turn, colour bool) {
 		}
 		return "\x1b[" + code + "m" + text + "\x1b[0m"
 	}
-	most := 0
+	most := 1
 	for _, turn := range turns {
 		if turn.Work != nil {
 			most = max(most, turn.Work.LinesAdded+turn.Work.LinesRemoved)
@@ -52,7 +52,7 @@ func printTurns(w io.Writer, turns []api.Turn, colour bool) {
 	}
 	const width = 10
 	bar := func(sign string, lines int) string {
-		return strings.Repeat(sign, min(lines, (lines*width+most-1)/max(most, 1)))
+		return strings.Repeat(sign, min(lines, (lines*width+most-1)/most))
 	}
 	if len(turns) > 0 {
 		fmt.Fprintf(w, "TURN\tSTARTED\tAGENT\tFILES\tLINES%s%s\tCOMMITS\tSTATE\tPROMPT\n", paint("32", ""), paint("31", ""))

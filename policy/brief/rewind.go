@@ -54,8 +54,12 @@ func (r RefChange) Sentence(name func(string) string) string {
 	}
 	var text string
 	switch commits := count(r.Commits, "commit"); {
+	case r.Ref == "refs/stash" && r.Kind == "removed":
+		text = "Removed every entry of the stash"
 	case r.Ref == "refs/stash":
-		text = "Put the stash back"
+		text = "Changed which entries the stash has"
+	case r.Ref == "HEAD" && r.Kind == "restored":
+		text = "Brought back the Git directory"
 	case r.Kind == "switched" && r.Commits > 0:
 		text = fmt.Sprintf("Switched to %s, leaving %s behind", name(r.To), commits)
 	case r.Kind == "switched":

@@ -74,7 +74,7 @@ type RefChange struct {
 	// Ref is the full name, such as refs/heads/main, refs/stash or HEAD.
 	Ref Path `json:"ref"`
 	// Kind is "removed", "restored", "moved", or "stayed" for a ref that someone has moved or checked out since. For HEAD it
-	// is "switched", and To is the branch or the commit that is now checked out.
+	// is "switched", and To is the branch or the commit that is now checked out; or "restored" if the whole Git directory is.
 	Kind string `json:"kind"`
 	To   Path   `json:"to,omitempty"`
 	// Commits are the newest of the CommitsTotal that left with it.

@@ -298,7 +298,8 @@ func (c *choice) afterwards(target mirror.Snapshot, done Rewound) snapshot.Timel
 		case c.Snapshot != "":
 			turn.TakenBack, turn.Partly = slices.Contains(then.TakenBack, turn.Number) || notBefore(turn.Start) && turn.End != target.ID, false
 		case chosen:
-			turn.TakenBack, turn.Partly = true, len(done.Kept) > 0
+			// Work that was not there to take back may only have been stashed.
+			turn.TakenBack, turn.Partly = true, len(done.Kept) > 0 || len(done.Files) == 0 && !done.Git && (turn.Partly || !turn.TakenBack)
 		}
 		t = t.Edit(turn.Number, func(recorded *snapshot.Turn) { *recorded = turn })
 	}

@@ -85,6 +85,7 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 	if err := r.choose(ctx); err != nil && !r.catchUpWith(ctx, err) {
 		return r.withAlternative(ctx, err)
 	}
+	warning := r.passOverEmptied(ctx)
 	r.inUse = r.forked == nil && w.Publisher.Main().Head.Release == nil && !w.Publisher.Owns() && !w.DerivedName
 	if !r.Force {
 		if err := w.RefuseOtherProject(ctx, r.source.Manifest); err != nil {
@@ -103,6 +104,7 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 		restorer.Close()
 		return mirror.WithRescue(r.withAlternative(ctx, err), r.source.Manifest)
 	}
+	result.Warnings = append(result.Warnings, warning...)
 	if err := r.conclude(ctx, &result); err != nil {
 		return err
 	}
@@ -158,6 +160,26 @@ func (r *restoration) chooseIn(ctx context.Context, c *mirror.Catalog) (err erro
 		r.source = source
 	}
 	return err
+}
+
+// passOverEmptied chooses the last snapshot with anything in its workspace, if no snapshot was named. On a person's own machine,
+// a sidecar goes on saving when they empty the workspace in order to restore it.
+func (r *restoration) passOverEmptied(ctx context.Context) (warnings []string) {
+	emptied := func(source mirror.Snapshot) bool {
+		_, top := source.Top()
+		return top.Entries == 0 && top.GitDir == ""
+	}
+	if !r.DerivedName || r.Snapshot != "" || r.Release.Snapshot != "" || !emptied(r.source) {
+		return nil
+	}
+	for _, e := range r.source.Line.Head.Snapshots {
+		if source, err := r.catalog.Snapshot(ctx, e.ID); err == nil && !emptied(source) {
+			warnings = []string{fmt.Sprintf("the workspace is empty in the newest snapshot, %s, so an earlier one was restored", r.chosen)}
+			r.Snapshot, r.chosen, r.source = e.ID, e.ID, source
+			break
+		}
+	}
+	return warnings
 }
 
 // wanted returns the start of the ID that the request leads to, or "" for the newest snapshot.

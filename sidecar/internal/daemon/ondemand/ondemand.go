@@ -16,7 +16,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tuck/tuck/overlay/procfs"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/client"
 	"github.com/tuck/tuck/sidecar/internal/daemon/socket"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/paths"
@@ -66,6 +68,22 @@ func Start(ctx context.Context, cfg *config.Config) error {
 			return failure
 		}
 		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+// Stop ends the session's sidecar if a hook started it, and waits for its last save. The next hook starts another.
+func Stop(ctx context.Context, cfg *config.Config) {
+	if !cfg.DefaultSocket || cfg.Socket == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, cfg.Service.ShutdownDeadline.Duration)
+	defer cancel()
+	status, err := client.New(cfg.Socket).Status(ctx)
+	if err != nil || !slices.Contains(procfs.Arguments(status.PID), "--on-demand") || syscall.Kill(status.PID, syscall.SIGTERM) != nil {
+		return
+	}
+	for _, alive := procfs.Stat(status.PID); alive && ctx.Err() == nil; _, alive = procfs.Stat(status.PID) {
+		time.Sleep(10 * time.Millisecond)
 	}
 }
 

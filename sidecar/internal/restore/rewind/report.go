@@ -56,12 +56,17 @@ func (r *rewinding) reportRefs(ctx context.Context) error {
 		}
 	}
 	for _, g := range r.gitDirs {
+		where := api.Path(worktreeOf(r.to, g.path))
 		if g.from == nil {
+			r.Refs = append(r.Refs, api.RefChange{Repository: where, Ref: "HEAD", Kind: "restored"})
 			continue
 		}
-		where := api.Path(worktreeOf(r.to, g.path))
 		was, now := localRefs(g.from), localRefs(g.to)
 		stashMoved := was[gitops.StashRef] != now[gitops.StashRef]
+		stashKind := "moved"
+		if stashMoved && now[gitops.StashRef] == "" {
+			stashKind = "removed"
+		}
 		delete(now, gitops.StashRef)
 		add := func(ref, kind string, to api.Path, tip gitops.ID) error {
 			remaining := []gitops.ID{now[ref]}
@@ -93,7 +98,7 @@ func (r *rewinding) reportRefs(ctx context.Context) error {
 			err = cmp.Or(err, add(ref.Name, kind, "", tip))
 		}
 		if c := r.commandsFor(g); c != nil && len(c.stashes) > 0 || !g.shared && stashMoved {
-			err = cmp.Or(err, add(gitops.StashRef, "moved", "", ""))
+			err = cmp.Or(err, add(gitops.StashRef, stashKind, "", ""))
 		}
 		for _, name := range slices.Compact(slices.Sorted(slices.Values(r.stayed[g.path]))) {
 			err = cmp.Or(err, add(name, "stayed", "", ""))
