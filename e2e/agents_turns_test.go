@@ -64,7 +64,7 @@ func TestARestoreWorksBesideASidecarThatAHookStarted(t *testing.T) {
 	m := newMachine(t)
 	m.withNoSettings(t)
 	m.configure(`sleep.idle_after = "20s"`)
-	installHooks(m, "claude")("UserPromptSubmit", "a", "")
+	installHooks(m, "claude")("UserPromptSubmit", "a", cwd(m.workspace))
 	requireMentions(t, m.sh(`tuck save; tuck turns`), "not ended")
 	m.sh(`put work; tuck save; cd ..; rm -rf "$W"; mkdir "$W"; cd "$W"; tuck restore; test -e work`)
 }
