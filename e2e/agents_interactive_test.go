@@ -18,7 +18,7 @@ type terminal struct {
 const tmux = `tmux() { command tmux -S "$ROOT/tmux" "$@"; }; `
 
 func (a realAgent) openTerminal(t *testing.T, m *machine, args ...string) terminal {
-	m.sh(`put "$ROOT/chat" "$1"`, a.functions+"\nchat "+strings.Join(args, " "))
+	m.sh(`put "$ROOT/chat" "$1"`, a.functions+"\nchat "+strings.Join(args, " ")+"\nsleep 60") // so that its last words stay on the screen
 	m.sh(tmux + `tmux new-session -d -x 200 -y 50 bash "$ROOT/chat"`)
 	term := terminal{m, t}
 	term.await("the agent to start", func() bool { return strings.Contains(term.screen(), a.ready) })

@@ -123,6 +123,8 @@ var homeCaches = map[string]string{
 
 	".local/share/claude/versions": "claude install", ".claude/statsig": refills, ".gemini/tmp/bin": refills,
 	".local/share/opencode/bin": refills, ".codex/packages": refills,
+	// Codex would take the record of a daemon on another machine for one that is starting.
+	".codex/app-server-daemon": refills, ".codex/app-server-control": refills,
 }
 
 // agentPrograms are where agents install themselves, other than as a global npm package, which [Whole] knows.

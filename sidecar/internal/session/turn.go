@@ -27,7 +27,7 @@ const (
 func (s *Session) CaptureTurn(ctx context.Context, labels []publish.Label) (store func(context.Context) (Saved, error), err error) {
 	const lookAtStore = 2 * time.Second
 	o, started := SaveOptions{Kind: Checkpoint, Labels: s.Publisher.ExpectLabels(labels)}, time.Now()
-	if labels[len(labels)-1].Kind == snapshot.TurnEnd {
+	if len(labels) == 1 && labels[0].Kind == snapshot.TurnEnd {
 		s.noteJobs(false)
 	}
 	if !s.Publisher.HasBase() {
