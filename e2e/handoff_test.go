@@ -78,6 +78,8 @@ func TestAForkStartsBeforeATurnAndOutlivesItsParent(t *testing.T) {
 	m.destroy()
 	m.setenv("TUCK_SESSION", "fork")
 	m.fails(api.CodeUnknownTurn, "restore", "--fork", "test", "--turn", "9")
+	m.sh(`tuck restore --fork test --turn 1`)
+	m.destroy()
 	m.sh(`tuck restore --fork test --turn 3`)
 	requireMentions(t, m.sh(`is "$(xargs <~/chat)" "one two"; test ! -e three; tuck sessions`), "fork (fork of test)")
 

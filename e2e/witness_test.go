@@ -29,6 +29,7 @@ func (w witness) sees(session string, args ...string) description {
 	w.t.Helper()
 	w.destroy()
 	w.restore(append([]string{"--fork", session}, args...)...)
+	w.sh(`tuck remove witness`)
 	return w.describe()
 }
 

@@ -17,7 +17,7 @@ import (
 func (l *Line) Fork(ctx context.Context, from *Line, parent, id string, caches bool, temp string) error {
 	older := from.Head.Snapshots[slices.IndexFunc(from.Head.Snapshots, func(e Entry) bool { return e.ID == id }):]
 	ended := &Head{Snapshots: older}
-	head, keys := Head{Writer: NewID(), Parent: parent}, map[string]bool{}
+	head, keys := Head{Writer: NewID(), Parent: parent, ForkedAt: id}, map[string]bool{}
 	for _, e := range older {
 		e.Heir, e.Labels = "", slices.DeleteFunc(slices.Clone(e.Labels), func(label Label) bool {
 			return !label.Kind.OfTurn() || ended.Labelled(Label{TurnEnd, label.Number}) == ""
@@ -63,7 +63,11 @@ func (l *Line) Fork(ctx context.Context, from *Line, parent, id string, caches b
 			return err
 		}
 	}
-	return l.Swap(ctx, head)
+	if err := l.Swap(ctx, head); err != nil {
+		return err
+	}
+	_ = l.Prune(ctx, func(string) bool { return false }) // of an earlier fork under this name; or else the first save does
+	return nil
 }
 
 func (l *Line) copyFrom(ctx context.Context, from *Line, keys []string, temp string) error {

@@ -14,8 +14,9 @@ type Head struct {
 	// Snapshots are newest first.
 	Snapshots []Entry  `json:"snapshots"`
 	Release   *Release `json:"release,omitempty"`
-	// Parent is the session that this one was forked from.
-	Parent string `json:"parent,omitempty"`
+	// Parent is the session that this one was forked from, and ForkedAt the snapshot.
+	Parent   string `json:"parent,omitempty"`
+	ForkedAt string `json:"forked_at,omitempty"`
 	// Carrying is the writer's token for the pieces that no snapshot names yet. Whoever deletes one clears it first.
 	Carrying string `json:"carrying,omitempty"`
 }

@@ -25,7 +25,8 @@ func (r *restoration) fork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if r.From == r.Session || slices.ContainsFunc(main.Head.Snapshots, func(e snapshot.Entry) bool {
+	// A copy that was cut off has no head of its own, and only the parent's snapshots.
+	if r.From == r.Session || main.Head.Newest() != main.Head.ForkedAt && slices.ContainsFunc(main.Head.Snapshots, func(e snapshot.Entry) bool {
 		_, _, err := parent.Resolve(e.ID)
 		return err != nil
 	}) {
