@@ -31,6 +31,7 @@ func (m *machine) requireNewestHas(script string) {
 	m.t.Helper()
 	w := m.newWitness()
 	w.setenv("TUCK_SESSION", "witness-"+m.listed()[0].ID)
+	w.configure(`transfer.stall = "1s"`) // the store may take no copies for the fork
 	if done := w.tuck("restore", "--fork", "test", "--snapshot", m.listed()[0].ID); done.exit != 0 && done.exit != 3 {
 		m.t.Fatalf("%v", done)
 	}

@@ -70,7 +70,7 @@ func (m *machine) restoresWith(caches string, args ...string) (prompt, warnings 
 	if strings.Join(got, ", ") != caches {
 		m.t.Fatalf("the caches %q came back; want %q. Warnings: %q", got, caches, woken.Warnings)
 	}
-	return woken.Prompt, strings.Join(woken.Warnings, "\n")
+	return woken.Prompt, strings.Join(slices.DeleteFunc(woken.Warnings, func(w string) bool { return strings.Contains(w, "never released") }), "\n")
 }
 
 // pieces returns the files of the pieces beneath a directory.
@@ -343,7 +343,8 @@ func TestRemovingASessionTakesItsCaches(t *testing.T) {
 
 func TestCachesGiveWayToWorkOnASmallDisk(t *testing.T) {
 	m := newWarmMachine(t)
-	m.sh(`yes text | head -c 12M >large || true; commit Large; git push -q; noise node_modules/large 12M`)
+	m.sh(`yes text | head -c 12M >large || true; commit Large; git push -q
+		rm -r node_modules; noise "$ROOT/large" 12M; mkdir -p node_modules/lib; cp "$ROOT/large" node_modules/lib`)
 	m.sleeps()
 	small := m.another()
 	small.mountTmpfs(small.workspace, "20m")

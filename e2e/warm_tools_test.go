@@ -121,5 +121,5 @@ func TestCargoReusesItsTargetAndSkipsNoChangedSource(t *testing.T) {
 	m.sh(`git checkout -q src/main.rs; cargo build -q`)
 	m.publishes()
 	m.wakesWith("")
-	m.requireCargoPrints("four")
+	m.sh(`is "$(cargo run -q)" four`)
 }

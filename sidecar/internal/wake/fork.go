@@ -10,44 +10,44 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
-// fork starts this session with a copy of the other one's snapshot, and leaves an ordinary restore of that to do. A fork that
-// has saved nothing of its own can be made again.
-func (r *restoration) fork(ctx context.Context) error {
+// parentCatalog returns the catalog of the session to fork from. A fork that has saved nothing of its own can be made again.
+func (r *restoration) parentCatalog(ctx context.Context) (*mirror.Catalog, error) {
 	main := r.Publisher.Main()
-	if err := main.Refresh(ctx); err != nil {
-		return err
-	}
-	if r.Boot && main.Head.Newest() != "" && !main.Rebuilt { // it has been a session of its own since its first boot
-		r.Turn = 0
-		return nil
-	}
 	parent, err := r.Sessions.Catalog(ctx, r.From)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	// A copy that was cut off has no head of its own, and only the parent's snapshots.
 	if r.From == r.Session || main.Head.Newest() != main.Head.ForkedAt && slices.ContainsFunc(main.Head.Snapshots, func(e snapshot.Entry) bool {
 		_, _, err := parent.Resolve(e.ID)
 		return err != nil
 	}) {
-		return api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", r.Session).
+		return nil, api.Errorf(api.CodeSessionExists, "session %q already has snapshots, so it cannot start as a fork", r.Session).
 			WithHint("choose a new name for the fork")
 	}
-	if err := r.Publisher.RefuseClear(ctx, main); err != nil {
-		return err
-	}
-	if err := r.chooseIn(ctx, parent); err != nil {
-		return err
-	}
-	r.forked = new(r.describe())
+	return parent, r.Publisher.RefuseClear(ctx, main)
+}
+
+// storeFork follows the restore of a fork. It copies what the new session starts with, and makes this machine its owner. If the
+// store refuses, the workspace is there all the same, and the first save starts the session.
+func (r *restoration) storeFork(ctx context.Context, result *Result) error {
+	main := r.Publisher.Main()
 	if r.Turn > 0 { // the conversation goes back with the files
-		r.forked.Newer, r.forked.Slept, r.forked.Fallback = nil, true, false
+		result.Newer, result.Slept, result.Fallback = nil, true, false
 	}
-	if err := os.MkdirAll(r.Mirrors.Dir, 0o700); err != nil {
-		return err
+	err := os.MkdirAll(r.Mirrors.Dir, 0o700)
+	if err == nil {
+		err = main.Fork(ctx, r.source.Line, r.From, r.chosen, r.Target.Warm.Caches, r.Mirrors.Dir)
 	}
-	r.Snapshot, r.Turn = r.chosen, 0
-	return main.Fork(ctx, r.source.Line, r.From, r.chosen, r.Target.Warm.Caches, r.Mirrors.Dir)
+	if err != nil {
+		result.Warnings = append(result.Warnings, "the fork is not in the store until its first save, and lacks its parent's turns: "+err.Error())
+		if main.Refresh(ctx) != nil || main.Head.Newest() == "" {
+			return ctx.Err()
+		}
+		return r.takeover.Fence(ctx, nil)
+	}
+	r.catalog, r.From = r.Sessions.Listed(r.Session, main), ""
+	return r.takeover.Fence(ctx, pinsOf(r.Session, result.Gaps))
 }
 
 // startOfTurn returns the snapshot of a turn's start.

@@ -65,8 +65,6 @@ type restoration struct {
 	// chosen is the ID of the snapshot to restore. Source is set once its manifest has been read.
 	chosen string
 	source mirror.Snapshot
-	// forked, for a fork, is what its parent says of the snapshot.
-	forked *Result
 	// inUse means that the machine which had the session was never released.
 	inUse bool
 	// moves counts the times that the old machine was ahead.
@@ -77,16 +75,11 @@ type restoration struct {
 // unfinished, so that no crash leaves a workspace without its prompt.
 func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)) error {
 	r := &restoration{Waker: w, Request: request, takeover: w.Publisher.Takeover()}
-	if r.From != "" {
-		if err := r.fork(ctx); err != nil {
-			return r.withAlternative(ctx, err)
-		}
-	}
 	if err := r.choose(ctx); err != nil && !r.catchUpWith(ctx, err) {
 		return r.withAlternative(ctx, err)
 	}
 	warning := r.passOverEmptied(ctx)
-	r.inUse = r.forked == nil && w.Publisher.Main().Head.Release == nil && !w.Publisher.Owns() && !w.DerivedName
+	r.inUse = r.From == "" && w.Publisher.Main().Head.Release == nil && !w.Publisher.Owns() && !w.DerivedName
 	if !r.Force {
 		if err := w.RefuseOtherProject(ctx, r.source.Manifest); err != nil {
 			return err
@@ -94,6 +87,7 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 	}
 	options := w.Target
 	options.Force, options.Image, options.Surviving = r.Force, r.Boot, r.Surviving
+	options.Warm.Session = r.catalog.Session
 	restorer := restore.Whole(options)
 	defer restorer.Close()
 	result, err := r.write(ctx, restorer)
@@ -104,7 +98,11 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 		restorer.Close()
 		return mirror.WithRescue(r.withAlternative(ctx, err), r.source.Manifest)
 	}
-	result.Warnings = append(result.Warnings, warning...)
+	if result.Warnings = append(result.Warnings, warning...); r.From != "" {
+		if err := r.storeFork(ctx, &result); err != nil {
+			return err
+		}
+	}
 	if err := r.conclude(ctx, &result); err != nil {
 		return err
 	}
@@ -120,7 +118,7 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 // write is one try. It takes the session over once nothing but the disk can fail the restore.
 func (r *restoration) write(ctx context.Context, restorer *restore.Restorer) (result Result, err error) {
 	gaps, err := restorer.Prepare(ctx, r.source)
-	if err == nil {
+	if err == nil && r.From == "" {
 		if err = r.takeover.Fence(ctx, pinsOf(r.Session, gaps)); err == nil && r.overtaken() {
 			err = errMoved
 		}
@@ -128,23 +126,24 @@ func (r *restoration) write(ctx context.Context, restorer *restore.Restorer) (re
 	if err != nil {
 		return result, err
 	}
-	if result = r.describe(); r.forked != nil {
-		result.Newer, result.Undos, result.Slept, result.Fallback = r.forked.Newer, r.forked.Undos, r.forked.Slept, r.forked.Fallback
-	}
+	result = r.describe()
 	result.Result, err = restorer.Apply(ctx)
 	return result, err
 }
 
 // choose reads the store, and finds the snapshot to restore.
 func (r *restoration) choose(ctx context.Context) error {
-	c, err := r.Sessions.CatalogOf(ctx, r.Session, r.Publisher.Main())
+	main := r.Publisher.Main()
+	c, err := r.Sessions.CatalogOf(ctx, r.Session, main)
+	if r.Boot && main.Head.Newest() != "" && !main.Rebuilt { // a fork is a session of its own after its first boot
+		r.From, r.Turn = "", 0
+	}
+	if err == nil && r.From != "" {
+		c, err = r.parentCatalog(ctx)
+	}
 	if err != nil {
 		return err
 	}
-	return r.chooseIn(ctx, c)
-}
-
-func (r *restoration) chooseIn(ctx context.Context, c *mirror.Catalog) (err error) {
 	if r.Turn > 0 {
 		if r.Snapshot, err = startOfTurn(c, r.Turn); err != nil {
 			return err
@@ -204,7 +203,7 @@ func (r *restoration) catchUpWith(ctx context.Context, failure error) bool {
 			if !snapshot.Damage(failure) || r.catalog == nil || r.catalog.Lines[0].Refresh(ctx) != nil || !r.overtaken() {
 				return false
 			}
-			if r.takeover.Fence(ctx, nil) != nil {
+			if r.From == "" && r.takeover.Fence(ctx, nil) != nil {
 				return false
 			}
 		}
@@ -251,6 +250,9 @@ func (r *restoration) conclude(ctx context.Context, result *Result) error {
 			warn("the snapshot also holds %q, which was not restored: it is not set as home or in capture.extra_roots. It is kept for a machine where it is", root.Path)
 			open = append(open, publish.Pin{Session: name, Snapshot: r.source.ID, Parts: r.source.PartsIn(i)})
 		}
+	}
+	if len(open) > 0 && r.From != "" {
+		warn("what is missing is in session %q alone, whose saves may prune it", name)
 	}
 	if r.inUse {
 		warn("this took the session from a machine that was never released; if that still runs, its saves now go to a side line. " +
