@@ -36,6 +36,7 @@ func (m *machine) requireNewestHas(script string) {
 		m.t.Fatalf("%v", done)
 	}
 	w.sh(script)
+	w.tuck("remove", "witness-"+m.listed()[0].ID) // there is none if the store took no copies
 }
 
 const (
