@@ -306,6 +306,7 @@ func killLargeSaveAt(t *testing.T, mode watchMode, step string) {
 	w := m.newWitness()
 	w.tuck("restore", "--fork", "test", "--snapshot", m.listed()[0].ID)
 	requireOneOf(t, "the newest snapshot", w.describe(), acknowledged, interim, m.describe())
+	w.sh(`tuck remove witness`)
 
 	m.start(mode)
 	if saved := m.save(); saved.Side {

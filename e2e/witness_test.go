@@ -29,7 +29,7 @@ func (w witness) sees(session string, args ...string) description {
 	w.t.Helper()
 	w.destroy()
 	w.restore(append([]string{"--fork", session}, args...)...)
-	w.sh(`tuck remove witness`)
+	w.tuck("remove", "witness") // there is none if the store took no copies
 	return w.describe()
 }
 
