@@ -71,10 +71,10 @@ func TestSystemServiceKeepsItsSecretFromTheAgentAndItsSocketFromOthers(t *testin
 			case "environment file":
 				v.boot()
 			case "system credentials":
-				v.write("/etc/tuck/tuck.env", "")
+				v.write("/etc/tuck/tuck.env", "TUCK_ALLOW_CLEAR=true\n")
 				v.boot(f.credentials()...)
 			case "credstore":
-				v.write("/etc/tuck/tuck.env", "")
+				v.write("/etc/tuck/tuck.env", "TUCK_ALLOW_CLEAR=true\n")
 				for _, credential := range f.credentials() {
 					name, value, _ := strings.Cut(credential, ":")
 					v.write("/etc/credstore/"+name, value)
