@@ -18,7 +18,7 @@ func (v *vm) addWorkspace(name string, user int, settings string) {
 	dir := "/etc/tuck/" + name
 	v.write(dir+"/tuck.toml", fmt.Sprintf("workspace = '/srv/%s/work'\nuser = '%d'\n%s\ncapture.interval = '0s'\nhook.url = '%s/hook'\ns3.endpoint = '%[4]s'\n",
 		name, user, settings, vmEndpoint))
-	v.write(dir+"/tuck.env", fmt.Sprintf("TUCK_SESSION=chat-%s\nTUCK_ALLOW_CLEAR=true\nTUCK_STORE=s3://%s/fleet\n", name, s3test.Bucket))
+	v.write(dir+"/tuck.env", fmt.Sprintf("TUCK_SESSION=chat-%s\nTUCK_ALLOW_CLEAR=%t\nTUCK_STORE=s3://%s/fleet\n", name, settings == "", s3test.Bucket))
 	v.write(dir+"/tuck.aws", fmt.Sprintf("[default]\naws_access_key_id = %s\naws_secret_access_key = %s\n", s3test.AccessKey, v.s3.Secret))
 	v.asRoot(`chmod 600 "/etc/tuck/$1/tuck.aws"; install -d -o "$2" -g "$2" "/srv/$1"
 		[ -e "/srv/$1/origin.git" ] || { cp -r /mnt/origin.git "/srv/$1/origin.git"; chown -R "$2:$2" "/srv/$1"; }`, name, fmt.Sprint(user))
@@ -53,7 +53,8 @@ func TestSystemThreeWorkspacesOnOneVM(t *testing.T) {
 	v.asRoot(`systemctl enable --now tuck@a tuck@c; not systemctl start tuck@b; systemctl stop tuck@b
 		journalctl --sync; journalctl --unit tuck@b --output cat | grep encryption.required`)
 	v.write("/etc/tuck/b/tuck.identity", newIdentity(t))
-	v.asRoot(`systemctl enable --now tuck@b; is "$(systemd-analyze verify --man=no tuck@a.service tuck@a.socket 2>&1)" ''`)
+	v.asRoot(`systemctl enable --now tuck@b || { journalctl --sync; journalctl --output cat --lines 12; false; }
+		is "$(systemd-analyze verify --man=no tuck@a.service tuck@a.socket 2>&1)" ''`)
 	for name, user := range users {
 		v.inWorkspace(name, user, `git clone -q ~/origin.git work; cd work; watched; put "work-of-$1"; save; is "$(tuck list | wc -l)" 2`)
 	}
