@@ -197,7 +197,7 @@ func TestNoFailureOfTheCachesSpoilsARelease(t *testing.T) {
 			// The copy from before must not pass for the present one.
 			prompt, _ := m.wakesWith("")
 			requireMentions(t, prompt, "Carry on", "npm ci")
-			m.sh(`test -f notes.txt; test ! -e node_modules`)
+			m.sh(`test -f notes.txt; test ! -e node_modules/lib`) // a file that is added well after the install is saved as work
 		})
 	}
 }
