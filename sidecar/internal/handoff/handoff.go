@@ -48,7 +48,8 @@ type view struct {
 	cache   mirror.Cache
 	gitDir  string
 	scratch *gitops.Scratch
-	commits *gitops.Pack
+	// commits are those that have been made. They wait here, since opening a snapshot removes any pack that is being written.
+	commits [][]byte
 }
 
 // Open returns a repository in dir that has the session's refs. It borrows the objects of the one at gitDir, which gets the LFS
@@ -83,8 +84,6 @@ func open(ctx context.Context, catalog *mirror.Catalog, dir, gitDir string) (*gi
 	if err := v.prune(); err != nil {
 		return nil, err
 	}
-	v.commits = v.scratch.NewPack()
-	defer v.commits.Close()
 	refs, err := m.Repos[0].BranchesAndTags(ctx)
 	if err != nil {
 		return nil, err
@@ -96,16 +95,16 @@ func open(ctx context.Context, catalog *mirror.Catalog, dir, gitDir string) (*gi
 	if err != nil {
 		return nil, err
 	}
-	tip, err := v.commit(now.Tree, now.Head, newest.Time, "The saved files of snapshot "+newest.ID)
-	turns, turnsErr := v.turns(ctx)
+	tip := v.commit(now.Tree, now.Head, newest.Time, "The saved files of snapshot "+newest.ID)
+	turns, err := v.turns(ctx)
 	if refs = append(refs, gitops.Ref{Name: worktreeRef, ID: tip}); turns != "" {
 		refs = append(refs, gitops.Ref{Name: turnsRef, ID: turns})
 	}
 	data, _ := json.Marshal(v.memo)
-	if err := cmp.Or(err, turnsErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return v.scratch, cmp.Or(v.commits.Install(commitsPack), v.copyLFS(ctx, m.Repos[0]), v.scratch.Offer(refs, worktreeRef), os.WriteFile(filepath.Join(dir, memoFile), data, 0o600))
+	return v.scratch, cmp.Or(v.installCommits(), v.copyLFS(ctx, m.Repos[0]), v.scratch.Offer(refs, worktreeRef), os.WriteFile(filepath.Join(dir, memoFile), data, 0o600))
 }
 
 // mirror opens the workspace's own repository in a snapshot.
@@ -176,11 +175,21 @@ func (v *view) stateOf(ctx context.Context, id string, m *mirror.Mirror) (found 
 	return found, s.pack.Install(madePack + id)
 }
 
-func (v *view) commit(tree, parent gitops.ID, at time.Time, message string) (gitops.ID, error) {
+func (v *view) commit(tree, parent gitops.ID, at time.Time, message string) gitops.ID {
 	data := gitops.EncodeCommitAt(tree, gitops.Distinct([]gitops.ID{parent}), at, strings.ReplaceAll(message, "\x00", " "))
-	id := v.scratch.Format.Sum(gitops.Commit, data)
-	_, err := v.commits.Add(id, gitops.Commit, data)
-	return id, err
+	v.commits = append(v.commits, data)
+	return v.scratch.Format.Sum(gitops.Commit, data)
+}
+
+func (v *view) installCommits() error {
+	pack := v.scratch.NewPack()
+	defer pack.Close()
+	for _, data := range v.commits {
+		if _, err := pack.Add(v.scratch.Format.Sum(gitops.Commit, data), gitops.Commit, data); err != nil {
+			return err
+		}
+	}
+	return pack.Install(commitsPack)
 }
 
 // turns makes a commit for each turn that has ended, in the order of their ends, and returns the last.
@@ -204,10 +213,10 @@ func (v *view) turns(ctx context.Context) (tip gitops.ID, err error) {
 			tip, tree = start.Head, start.HeadTree
 		}
 		if err == nil && start.Tree != tree && !turn.Started.Before(reached) {
-			tip, err = v.commit(start.Tree, tip, turn.Started, fmt.Sprint("Work before turn ", turn.Number))
+			tip = v.commit(start.Tree, tip, turn.Started, fmt.Sprint("Work before turn ", turn.Number))
 		}
 		if err == nil {
-			tip, err = v.commit(end.Tree, tip, turn.Ended, fmt.Sprintf("%s\n\nTuck-Turn: %d", cmp.Or(turn.Prompt, fmt.Sprint("Turn ", turn.Number)), turn.Number))
+			tip = v.commit(end.Tree, tip, turn.Ended, fmt.Sprintf("%s\n\nTuck-Turn: %d", cmp.Or(turn.Prompt, fmt.Sprint("Turn ", turn.Number)), turn.Number))
 		}
 		tree, reached = end.Tree, turn.Ended
 	}
