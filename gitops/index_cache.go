@@ -26,6 +26,13 @@ type Vouched struct {
 	pointers map[ID]Pointer
 }
 
+// Pristine tells of files that are known to hold their blobs, with no need to ask Git about those: the files that have the path
+// and the ID of one in Commit, and Stamp as their ctime. The zero value tells of none.
+type Pristine struct {
+	Commit ID    `json:"commit"`
+	Stamp  int64 `json:"stamp"`
+}
+
 // Vouch gathers the evidence for r's index. The scratch must borrow r's objects.
 func (s *Scratch) Vouch(ctx context.Context, r *Repo, x *Index) (*Vouched, error) {
 	v := &Vouched{index: x, sizes: make([]int64, len(x.Entries))}

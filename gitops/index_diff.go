@@ -139,8 +139,8 @@ func DiffIndex(f Format, head *Listing, x *Index) (diff IndexDiff, staged []Inde
 	return diff, staged
 }
 
-// Apply returns the entries of the index that differs from head by d.
-func (d IndexDiff) Apply(f Format, head *Listing) ([]IndexEntry, error) {
+// Apply returns the entries of the index that differs by d from a commit's files, which it overwrites.
+func (d IndexDiff) Apply(f Format, files []IndexEntry) ([]IndexEntry, error) {
 	var added []IndexEntry
 	replaced := map[string]bool{}
 	for _, record := range records(string(d.Info), "\x00") {
@@ -157,8 +157,11 @@ func (d IndexDiff) Apply(f Format, head *Listing) ([]IndexEntry, error) {
 			added = append(added, e)
 		}
 	}
-	x := Index{Entries: append(slices.DeleteFunc(slices.Clone(head.Files), func(e IndexEntry) bool { return replaced[e.Path] }), added...)}
-	slices.SortFunc(x.Entries, compareIndexEntries)
+	if len(replaced) > 0 {
+		files = slices.DeleteFunc(files, func(e IndexEntry) bool { return replaced[e.Path] })
+	}
+	x := Index{Entries: append(files, added...)}
+	slices.SortStableFunc(x.Entries, compareIndexEntries) // it is quick where little is out of order
 	for _, record := range records(string(d.Flags), "\x00") {
 		number, path, _ := strings.Cut(record, "\t")
 		flags, err := strconv.ParseUint(number, 10, 3)

@@ -35,7 +35,7 @@ func TestAnIndexSurvivesItsDiffAsGitSeesIt(t *testing.T) {
 				listing, err := s.List(t.Context(), head)
 				must(t, err)
 				diff, _ := DiffIndex(format, listing, index)
-				index.Entries, err = diff.Apply(format, listing)
+				index.Entries, err = diff.Apply(format, listing.Files)
 				must(t, err)
 				must(t, os.WriteFile(filepath.Join(r.GitDir, "index"), index.Encode(format), 0o600))
 				if got := sh(t, r.WorkTree, describe); got != want {

@@ -84,6 +84,14 @@ func (f Format) Size() int {
 	return sha1.Size
 }
 
+// FormatOf returns the format that has IDs of this one's length.
+func FormatOf(id ID) Format {
+	if len(id) == sha256.Size {
+		return SHA256
+	}
+	return SHA1
+}
+
 func (f Format) hash() hash.Hash {
 	if f == SHA256 {
 		return sha256.New()

@@ -2,7 +2,7 @@ package gitops
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,25 +19,51 @@ func (s *Scratch) WritePacks(ctx context.Context, dir string, tip ID, had []ID) 
 
 var packName = pattern(`^pack-[0-9a-f]{40,64}\.(pack|idx)$`)
 
-// AdoptPacks moves in what WritePacks wrote to dir, as if tip had been fetched, and returns the files' new paths.
-func (s *Scratch) AdoptPacks(dir string, tip ID) (files []string, err error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	for _, entry := range entries {
-		if !entry.Type().IsRegular() || !packName().MatchString(entry.Name()) {
-			return nil, fmt.Errorf("%.100q is neither a pack nor an index", entry.Name())
-		}
-	}
-	for _, entry := range entries {
-		path := filepath.Join(s.Dir, "objects", "pack", entry.Name())
-		if err := os.Rename(filepath.Join(dir, entry.Name()), path); err != nil {
+// IsPackName reports whether a file has a name that WritePacks gives.
+func IsPackName(name string) bool { return packName().MatchString(name) }
+
+// AdoptPacks moves in some files that WritePacks wrote, as if their tips had been fetched, and returns the files' new paths.
+func (s *Scratch) AdoptPacks(dir string, names []string, tips []ID) ([]string, error) {
+	return s.addPacks(names, tips, func(name, path string) error { return os.Rename(filepath.Join(dir, name), path) })
+}
+
+// LinkPacks is AdoptPacks for files that stay where they are. A later call may say that they have moved.
+func (s *Scratch) LinkPacks(dir string, names []string, tips []ID) ([]string, error) {
+	return s.addPacks(names, tips, func(name, path string) error {
+		return errors.Join(os.RemoveAll(path), os.Symlink(filepath.Join(dir, name), path))
+	})
+}
+
+func (s *Scratch) addPacks(names []string, tips []ID, add func(name, path string) error) (files []string, err error) {
+	for _, name := range names {
+		path := filepath.Join(s.Dir, "objects", "pack", name)
+		if err := add(name, path); err != nil {
 			return files, err
 		}
 		files = append(files, path)
 	}
-	return files, s.noteFetched([]ID{tip})
+	return files, s.noteFetched(tips)
+}
+
+// TreeOffsets returns where a commit and its trees lie in a pack that WritePacks wrote, as far as they do.
+func (s *Scratch) TreeOffsets(ctx context.Context, pack string, commit ID) (offsets []int64, err error) {
+	objects, err := s.revList(ctx, commit.String()+"\n", "--no-walk", "--objects", "--no-object-names", "--filter=blob:none")
+	if err != nil {
+		return nil, err
+	}
+	ids, err := parseIDs(objects)
+	var p indexedPack
+	defer p.close()
+	if err != nil || !p.open(strings.TrimSuffix(pack, ".pack")) {
+		return nil, err
+	}
+	buffer := make([]byte, atOnce*SHA256.Size())
+	for _, id := range ids {
+		if offset := p.offset(id, buffer); offset != 0 {
+			offsets = append(offsets, offset)
+		}
+	}
+	return offsets, nil
 }
 
 // Borrows reports whether a user's objects are readable here.

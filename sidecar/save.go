@@ -104,7 +104,7 @@ func (l *Local) openInsteadOf(ctx context.Context, answer error) (*engine.Engine
 
 // openWorkspace opens the session of a workspace that must exist, ready to be saved.
 func (l *Local) openWorkspace(ctx context.Context) (*engine.Engine, error) {
-	if err := l.settings.MendOverlay(); err != nil {
+	if err := l.settings.MendMounts(); err != nil {
 		return nil, err
 	}
 	if err := access.NeedWorkspace(l.config()); err != nil {

@@ -85,7 +85,7 @@ Exit codes: 0 done, 1 failed, 2 usage or config, 3 partial, 4 blocked, 5 busy.`,
 		}
 		root.AddCommand(verbs...)
 	}
-	group("Save and restore", c.run(), c.status(), c.save(), c.restore(), c.rewind(), c.prompt(), c.warm())
+	group("Save and restore", c.run(), c.status(), c.save(), c.restore(), c.rewind(), c.prompt(), c.warm(), c.unmount())
 	group("Sleep", c.sleep(), c.activity(), c.hold(), c.events(), c.agent())
 	group("Work on the store, from any machine", c.list(), c.turns(), c.show(), c.diff(), c.export(), c.verify(), c.gc(), c.doctor(), c.keygen())
 	group("Look after all of a store's sessions", c.sessions(), c.remove(), c.expire())

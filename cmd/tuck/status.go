@@ -34,7 +34,9 @@ func (c *cli) status() *cobra.Command {
 		Args:  noArgs,
 		RunE: c.action(promptly(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
 			status, err := tuck.Client().Status(ctx)
-			if err != nil {
+			if mount := tuck.Mount(); mount != nil && api.CodeOf(err) == api.CodeNoSidecar {
+				return api.Errorf(api.CodeNoSidecar, "%w; the workspace is mounted: %s", err, mountText(*mount)).WithHint(api.ErrorOf(err).Hint)
+			} else if err != nil {
 				return err
 			}
 			return report(c, status, printStatus)
@@ -49,6 +51,9 @@ func printStatus(w io.Writer, status api.Status) {
 	field(w, "unsaved", unsavedText(status))
 	if status.Progress != nil {
 		field(w, "working", progressText(*status.Progress))
+	}
+	if status.Mount != nil {
+		field(w, "mounted", escape(mountText(*status.Mount)))
 	}
 	const shown = 5
 	if pending := status.Uploading; pending != nil {
@@ -120,6 +125,21 @@ func unsavedText(status api.Status) string {
 		text += fmt.Sprintf(", the oldest change %v ago", time.Duration(status.UnsavedSeconds)*time.Second)
 	}
 	return text
+}
+
+func mountText(mount api.MountStatus) string {
+	done := fmt.Sprintf("%s of %s", size(mount.Bytes), size(mount.TotalBytes))
+	switch mount.State {
+	case api.MountFilled:
+		return "filled, so all its files are on this disk"
+	case api.MountIncomplete:
+		return "filled, but for pieces that the store has lost; `tuck prompt` names any cache that was dropped"
+	case api.MountStopped:
+		return "the fill was killed at " + done + ", and reads of the rest fail; restart the sidecar, or run `tuck save`, as root"
+	case api.MountWaiting:
+		return "the fill waits at " + done + ", and so do reads of the rest: " + mount.Trouble
+	}
+	return strings.TrimSuffix("filling, "+done+"; "+mount.Trouble, "; ")
 }
 
 func diskText(status api.Status) string {

@@ -20,6 +20,13 @@ func Filled(paths []string) string {
 		list(paths, 0, maxPrompt/4, func(path string) string { return quote(path, maxName) })
 }
 
+// Dropped tells the agent that caches which were back after its wake have been removed.
+func Dropped(caches []Cache) string {
+	return "These caches came back with the restore, but a part of each could not be downloaded, so they have been removed. Files that " +
+		"were changed in them are kept. Run the command for each, in the directory above it. Text in quotes is a name or a command.\n" +
+		list(caches, 0, maxPrompt/4, Cache.line)
+}
+
 // addDifferences words how the restored machine differs from the old one, with about room bytes for each list.
 func (w Wake) addDifferences(f *fields, room int) {
 	name := func(text string) string { return quote(text, maxName) }

@@ -43,6 +43,8 @@ const (
 	CodeTargetHasWork      Code = "target_has_work"
 	CodeRestoreUnfinished  Code = "restore_unfinished"
 	CodeRestoreMismatch    Code = "restore_mismatch"
+	CodeNotMounted         Code = "not_mounted"
+	CodeWorkspaceInUse     Code = "workspace_in_use"
 )
 
 // Error is a failure as users and programs see it.

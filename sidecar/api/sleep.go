@@ -195,6 +195,8 @@ type Woken struct {
 	Running []Job `json:"running,omitempty"`
 	// Caches are those that came back.
 	Caches []WarmCache `json:"caches,omitempty"`
+	// Mounted means that the workspace is a mount, whose files go on arriving.
+	Mounted bool `json:"mounted,omitempty"`
 	// Missing is what could not be brought back, at this wake or an earlier one.
 	Missing  []Missing `json:"missing,omitempty"`
 	Warnings []string  `json:"warnings,omitempty"`

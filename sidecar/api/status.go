@@ -49,6 +49,8 @@ type Status struct {
 	UnfinishedRewind *Error `json:"unfinished_rewind,omitempty"`
 	// Uploading is what the newest snapshot lacks because it is still on its way to the store.
 	Uploading *Skipped `json:"uploading,omitempty"`
+	// Mount is set if the workspace was woken with warm.mount.
+	Mount *MountStatus `json:"mount,omitempty"`
 
 	// StateBytes is what the state directory takes on this machine. CopyBytes is the part of that which restores and
 	// rewinds have set aside. StoreBytes is what the session took in the store at the last save.

@@ -41,3 +41,36 @@ type Warmed struct {
 	StoredBytes int64    `json:"stored_bytes"`
 	Warnings    []string `json:"warnings,omitempty"`
 }
+
+// MountState says how far the image of a mounted workspace has been fetched.
+type MountState string
+
+// The states.
+const (
+	MountFilling MountState = "filling"
+	// MountWaiting means that a piece cannot be had just now, and that the reads which need it wait.
+	MountWaiting MountState = "waiting"
+	// MountStopped means that the filler was killed, and that reads of what it had not fetched fail until another starts.
+	MountStopped MountState = "stopped"
+	// MountIncomplete means that the fill has ended without some pieces, which were made up for.
+	MountIncomplete MountState = "incomplete"
+	// MountFilled means that the whole image is on the disk.
+	MountFilled MountState = "filled"
+)
+
+// MountStatus describes a workspace that was woken with warm.mount.
+type MountStatus struct {
+	State MountState `json:"state"`
+	// Bytes have been fetched of TotalBytes, both as they are in the store.
+	Bytes      int64 `json:"bytes"`
+	TotalBytes int64 `json:"total_bytes"`
+	// Trouble says what the fill waits for.
+	Trouble string `json:"trouble,omitempty"`
+}
+
+// Unmounted is the result of making a mounted workspace a plain directory.
+type Unmounted struct {
+	Workspace Path `json:"workspace"`
+	// WasMounted is false if it was a plain directory already.
+	WasMounted bool `json:"was_mounted"`
+}

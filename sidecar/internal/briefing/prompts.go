@@ -41,16 +41,35 @@ type waiting struct {
 	// Filled has what was missing after the wake, and has been brought back since.
 	Filled  []string
 	Rewinds []brief.Rewind
+	// Dropped has the caches that were back after the wake, and have been removed since.
+	Dropped []brief.Cache
 }
 
 // Box serves one session. It is safe for concurrent use.
 type Box struct {
 	mu sync.Mutex
 	db Database
+	// takeDropped hands over the caches that another process has removed.
+	takeDropped func(keep func(api.Skip) error) error
 }
 
 // New returns the box in a database.
-func New(db Database) *Box { return &Box{db: db} }
+func New(db Database, takeDropped func(keep func(api.Skip) error) error) *Box {
+	return &Box{db: db, takeDropped: takeDropped}
+}
+
+// loadAll adds the caches that have been dropped meanwhile.
+func (b *Box) loadAll() (briefing api.Briefing, w waiting, err error) {
+	if briefing, w, err = b.load(); err != nil {
+		return briefing, w, err
+	}
+	err = b.takeDropped(func(cache api.Skip) error {
+		w.Dropped = append(w.Dropped, brief.Cache{Path: string(cache.Path), Rebuild: cache.Rebuild})
+		briefing.Prompt += "\n\n" + brief.Dropped(w.Dropped[len(w.Dropped)-1:])
+		return b.store(briefing, w)
+	})
+	return briefing, w, err
+}
 
 func (b *Box) load() (briefing api.Briefing, w waiting, err error) {
 	var r record
@@ -116,7 +135,7 @@ func (b *Box) Rewound(facts brief.Rewind) error {
 func (b *Box) Latest() (api.Briefing, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	briefing, _, err := b.load()
+	briefing, _, err := b.loadAll()
 	if err == nil && briefing.Snapshot == "" {
 		err = api.Errorf(api.CodeNoPrompt, "nothing has been restored on this machine, so there is no wake prompt").
 			WithHint("start the agent as usual, or run `tuck restore` first")
@@ -128,7 +147,7 @@ func (b *Box) Latest() (api.Briefing, error) {
 func (b *Box) Take(now time.Time) (api.Briefing, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	briefing, w, err := b.load()
+	briefing, w, err := b.loadAll()
 	if err != nil {
 		return api.Briefing{}, err
 	}
@@ -157,6 +176,9 @@ func (w waiting) word(now time.Time) (texts []string) {
 	}
 	if len(w.Filled) > 0 {
 		texts = append(texts, brief.Filled(w.Filled))
+	}
+	if len(w.Dropped) > 0 {
+		texts = append(texts, brief.Dropped(w.Dropped))
 	}
 	for _, rewind := range w.Rewinds {
 		texts = append(texts, rewind.Prompt(now))

@@ -22,7 +22,7 @@ type joiner struct {
 
 // wholeTree returns a worktree's tree as stock Git would have it.
 func (p *Part) wholeTree(ctx context.Context) (gitops.ID, error) {
-	top, err := p.Load(ctx)
+	top, err := p.Load(ctx, nil)
 	if err != nil {
 		return "", err
 	}

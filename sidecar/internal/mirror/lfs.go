@@ -161,7 +161,7 @@ func (c *Contents) absentLFS(ctx context.Context, top *Entry) (absent []lfsFile,
 	if len(rels) == 0 || common == nil {
 		return nil, nil
 	}
-	if c.lfs, err = common.Load(ctx); err != nil {
+	if c.lfs, err = common.Load(ctx, nil); err != nil {
 		return nil, err
 	}
 	objects, err := c.Part.Repo.Scratch.Reader(ctx)
@@ -187,7 +187,7 @@ func (r *Repository) SavedLFS(ctx context.Context, visit func(oid string, fill f
 	if common == nil {
 		return nil
 	}
-	top, err := common.Load(ctx)
+	top, err := common.Load(ctx, nil)
 	saved := map[string]*Entry{}
 	if dir := top.Find(gitops.LFSObjects); dir != nil {
 		dir.Walk("", func(_ string, e *Entry) { saved[e.Name] = e })

@@ -15,15 +15,19 @@ func (p *Part) Top() *Entry {
 	return &Entry{Kind: fs.ModeDir, Perm: p.Mode, ID: p.Files, Notes: p.Notes}
 }
 
-// Load returns the part's own directory, with all that is beneath it.
-func (p *Part) Load(ctx context.Context) (*Entry, error) {
+// Guide is shown each entry of a directory before anything beneath that entry is loaded. It may have all of that skipped, or
+// return a guide for it.
+type Guide func(e *Entry) (inner Guide, skip bool)
+
+// Load returns the part's own directory, with all that is beneath it. The guide may be nil.
+func (p *Part) Load(ctx context.Context, guide Guide) (*Entry, error) {
 	objects, err := p.Repo.Scratch.Reader(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer objects.Close()
 	top := p.Top()
-	_, err = loader{objects: objects, part: p, loaded: map[[2]gitops.ID]directory{}}.fill(top, 0)
+	_, err = loader{objects: objects, part: p, loaded: map[[2]gitops.ID]directory{}}.fill(top, 0, guide)
 	return top, Damaged(ctx, err)
 }
 
@@ -43,31 +47,37 @@ type directory struct {
 }
 
 // fill gives a directory all that is beneath it, and counts that.
-func (l loader) fill(dir *Entry, depth int) (count int64, err error) {
+func (l loader) fill(dir *Entry, depth int, guide Guide) (count int64, err error) {
 	const deepest = 2048
 	if depth > deepest {
 		return 0, snapshot.Unsafe("its directories are nested more than %d deep", deepest)
 	}
 	key := [2]gitops.ID{dir.ID, dir.Notes}
 	d, known := l.loaded[key]
-	if !known {
-		if d, err = l.read(dir, depth); err != nil {
+	if !known || guide != nil {
+		if d, err = l.read(dir, depth, guide); err != nil {
 			return 0, err
 		}
+	}
+	if guide == nil {
 		l.loaded[key] = d
 	}
 	dir.Children, dir.Omitted = d.children, d.omitted
 	return d.count, nil
 }
 
-func (l loader) read(dir *Entry, depth int) (d directory, err error) {
+func (l loader) read(dir *Entry, depth int, guide Guide) (d directory, err error) {
 	if d.children, d.omitted, err = l.part.List(l.objects, dir); err != nil {
 		return d, err
 	}
 	for _, e := range d.children {
-		d.count++
-		if e.IsDir() {
-			beneath, err := l.fill(e, depth+1)
+		var inner Guide
+		var skip bool
+		if d.count++; guide != nil {
+			inner, skip = guide(e)
+		}
+		if e.IsDir() && !skip {
+			beneath, err := l.fill(e, depth+1, inner)
 			if err != nil {
 				return d, err
 			}

@@ -43,7 +43,7 @@ type FetchOptions struct {
 	// Versions has the store's version of each payload that the scratch repositories hold. It must not be nil.
 	Versions map[string]string
 	// Seed, if not nil, may add history to a repository's scratch before any is fetched. Calls may overlap.
-	Seed func(context.Context, *Repository)
+	Seed func(context.Context, *Repository) error
 
 	// checked, if not nil, remembers the objects of each piece that was read back, so that the piece need not stay.
 	checked map[string]checkedPiece
@@ -104,7 +104,9 @@ func Fetch(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror, e
 	}
 	err = m.each(ctx, func(ctx context.Context, r *Repository) error {
 		if order.Seed != nil {
-			order.Seed(ctx, r)
+			if err := order.Seed(ctx, r); err != nil {
+				return err
+			}
 		}
 		return r.fetchBase(ctx)
 	})

@@ -53,7 +53,7 @@ func TestAMirrorGivesEachFileWithItsNote(t *testing.T) {
 	w.Must(err)
 	got := map[string]string{}
 	for dir, part := range m.Worktrees() {
-		top, err := part.Load(t.Context())
+		top, err := part.Load(t.Context(), nil)
 		w.Must(err)
 		objects, err := part.Repo.Scratch.Reader(t.Context())
 		w.Must(err)

@@ -110,12 +110,17 @@ func (p *Part) Index(ctx context.Context) (*gitops.Index, error) {
 	if p.Bare {
 		base = ""
 	}
-	index := &gitops.Index{Version: p.IndexVersion, Undo: p.Undo}
 	listing, err := p.Repo.Scratch.List(ctx, base)
-	if err == nil {
-		index.Entries, err = p.IndexDiff.Apply(p.Repo.Format, listing)
+	if err != nil {
+		return nil, Damaged(ctx, err)
 	}
-	return index, Damaged(ctx, err)
+	return p.IndexOver(ctx, listing.Files)
+}
+
+// IndexOver is Index for a caller that has listed the files of the part's commit. It overwrites them.
+func (p *Part) IndexOver(ctx context.Context, files []gitops.IndexEntry) (*gitops.Index, error) {
+	entries, err := p.IndexDiff.Apply(p.Repo.Format, files)
+	return &gitops.Index{Version: p.IndexVersion, Undo: p.Undo, Entries: entries}, Damaged(ctx, err)
 }
 
 // Part returns the part with a key, or nil.

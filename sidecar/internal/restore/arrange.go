@@ -33,6 +33,8 @@ type layout struct {
 	// untouched are the directories of the parts that are not restored.
 	untouched []string
 	gaps      []Gap
+	// borrowed may be nil.
+	borrowed *borrowed
 }
 
 // placement is one tree of entries on its way to a directory.
@@ -85,7 +87,7 @@ func (p *placement) settle(rel string, e *mirror.Entry, st *unix.Stat_t) {
 }
 
 // arrange loads the parts, and gives each its place.
-func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) {
+func arrange(ctx context.Context, t *target, m *mirror.Mirror, from *warm.Wake) (*layout, error) {
 	l := &layout{repositories: m.Repos, gaps: t.gaps(m.Missing)}
 	for i := range m.Repositories {
 		r := &m.Repositories[i]
@@ -96,7 +98,7 @@ func arrange(ctx context.Context, t *target, m *mirror.Mirror) (*layout, error) 
 		}
 	}
 	for _, r := range m.Repos {
-		if err := l.addRepository(ctx, t, r); err != nil {
+		if err := l.addRepository(ctx, t, r, from); err != nil {
 			return nil, err
 		}
 	}
@@ -128,8 +130,8 @@ func (t *target) name(p *placement, rel string) api.Path {
 	return t.manifest.Roots[p.Part.At.Root].Name(paths.Join(p.at, rel))
 }
 
-func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, error) {
-	top, err := part.Load(ctx)
+func (t *target) place(ctx context.Context, part *mirror.Part, guide mirror.Guide) (*placement, error) {
+	top, err := part.Load(ctx, guide)
 	if err != nil {
 		return nil, err
 	}
@@ -158,16 +160,24 @@ func (t *target) place(ctx context.Context, part *mirror.Part) (*placement, erro
 	return p, nil
 }
 
-func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Repository) error {
+func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Repository, from *warm.Wake) error {
 	var worktrees []*placement
 	var gitDirs []*gitDir
 	for _, part := range r.Parts {
 		if !t.takes(part.Part) {
 			continue
 		}
-		p, err := t.place(ctx, part)
+		var guide mirror.Guide
+		b := t.borrow(part, from)
+		if b != nil {
+			l.borrowed, guide = b, b.guide("", b.stored)
+		}
+		p, err := t.place(ctx, part, guide)
 		if err != nil {
 			return err
+		}
+		if b != nil {
+			b.attach(p)
 		}
 		if part.Kind == snapshot.Worktree {
 			worktrees = append(worktrees, p)
@@ -186,7 +196,7 @@ func (l *layout) addRepository(ctx context.Context, t *target, r *mirror.Reposit
 	}
 	l.placements = append(l.placements, worktrees...)
 	for _, g := range joinGitDirs(gitDirs) {
-		if err := g.prepareIndex(ctx); err != nil {
+		if err := g.prepareIndex(ctx, l.borrowed); err != nil {
 			return err
 		}
 		g.worktrees = slices.DeleteFunc(slices.Clone(worktrees), func(p *placement) bool { return p.Part.GitDir != g.checkout.Key })

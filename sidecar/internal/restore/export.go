@@ -132,7 +132,7 @@ func choose(ctx context.Context, m *mirror.Mirror, name string) (chosen []*place
 		if err := p.Repo.FetchPromised(ctx); err != nil && p.Repo.Unrooted == nil {
 			return nil, nil, err
 		}
-		e, err := p.Load(ctx)
+		e, err := p.Load(ctx, nil)
 		if err != nil {
 			return nil, nil, err
 		}

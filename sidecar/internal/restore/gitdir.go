@@ -35,9 +35,18 @@ func merge(common, linked *mirror.Entry) *mirror.Entry {
 	}))
 }
 
-// prepareIndex works out the index. Its files' statuses are filled in as they settle.
-func (g *gitDir) prepareIndex(ctx context.Context) (err error) {
-	g.entries, err = g.checkout.Index(ctx)
+// prepareIndex works out the index. Its files' statuses are filled in as they settle. B may be nil.
+func (g *gitDir) prepareIndex(ctx context.Context, b *borrowed) (err error) {
+	if b == nil || b.placement.Part.GitDir != g.checkout.Key || g.checkout.Commit == "" || g.checkout.Bare {
+		g.entries, err = g.checkout.Index(ctx)
+		return err
+	}
+	files, err := b.list(ctx, g.checkout)
+	if err != nil {
+		return mirror.Damaged(ctx, err)
+	}
+	b.head = g.checkout.Commit
+	g.entries, err = g.checkout.IndexOver(ctx, files)
 	return err
 }
 

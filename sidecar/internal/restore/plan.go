@@ -61,6 +61,7 @@ func makePlan(ctx context.Context, t *target, l *layout, found survey) (*plan, e
 		Secrets: readSecrets(ctx, t, l, earlier.Secrets), AgentSettings: readAgentSettings(t, l, earlier.AgentSettings), Beside: t.beside(), Created: earlier.Created,
 	}}
 	maps.Copy(planned.intent.Leftovers, earlier.Leftovers)
+	planned.intent.Created = append(planned.intent.Created, l.borrowed.created()...)
 	for _, p := range l.placements {
 		dir := api.Path(p.path(""))
 		c, doubtful, err := pl.change(ctx, p)

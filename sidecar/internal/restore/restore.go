@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
@@ -80,6 +81,9 @@ type Result struct {
 	Warnings []string
 	// Learned lets the next save build on the snapshot.
 	Learned journal.Update
+	// Mounted means that the workspace is an image with the session's changes on top. Pristine then tells of the image's files.
+	Mounted  bool
+	Pristine gitops.Pristine
 }
 
 // Restorer carries out one restore, and must be closed. After a failure Prepare may be called again, even for another
@@ -116,8 +120,8 @@ func (r *Restorer) current() *attempt { return r.attempts[len(r.attempts)-1] }
 
 // Prepare returns the parts and the files that cannot be restored.
 func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []Gap, err error) {
-	if len(r.attempts) > 0 {
-		r.current().stop()
+	if len(r.attempts) > 0 && r.current().stop() {
+		r.versions = nil // what was fetched builds on the image's history
 	}
 	reuse := r.versions != nil
 	if !reuse {
@@ -142,7 +146,7 @@ func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []
 		return err
 	})
 	if a.mirror, fetchErr = r.fetch(fetching, a, source); fetchErr == nil {
-		a.layout, fetchErr = arrange(fetching, t, a.mirror)
+		a.layout, fetchErr = arrange(fetching, t, a.mirror, a.warm)
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
@@ -166,6 +170,10 @@ func (r *Restorer) Apply(ctx context.Context) (Result, error) {
 	if err := t.record(a.plan.intent); err != nil {
 		return Result{}, err
 	}
+	pristine, err := a.layWarm(ctx)
+	if err != nil {
+		return Result{}, err
+	}
 	result, err := apply(ctx, t, l, a.plan)
 	if err != nil {
 		return Result{}, err
@@ -180,7 +188,12 @@ func (r *Restorer) Apply(ctx context.Context) (Result, error) {
 	for _, p := range l.placements {
 		result.Restored = append(result.Restored, p.Part.Key)
 	}
-	return result, cmp.Or(a.flushed(), t.sync())
+	if err := cmp.Or(a.flushed(), t.sync()); err != nil {
+		return Result{}, err
+	}
+	result.Pristine = pristine
+	result.Mounted, err = a.warm.Commit()
+	return result, err
 }
 
 // Finish follows Apply.
@@ -207,11 +220,17 @@ func (r *Restorer) Run(ctx context.Context, source mirror.Snapshot) (result Resu
 	return result, r.Finish()
 }
 
-func (a *attempt) stop() {
-	if a.warm != nil {
-		a.warm.Stop()
-		_ = a.flushed() // an attempt that succeeded has heard this already
+// stop reports whether it has taken an image away.
+func (a *attempt) stop() (takenDown bool) {
+	if a.warm == nil {
+		return false
 	}
+	a.warm.Stop()
+	_ = a.flushed() // an attempt that succeeded has heard this already
+	if takenDown = a.warm.Close(); takenDown {
+		_ = a.reopen() // at worst the stage stays, and saves say so
+	}
+	return takenDown
 }
 
 // fetch gets the repositories that have a part to restore.
@@ -221,8 +240,8 @@ func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Snapshot
 		return nil, t.tooLarge()
 	}
 	order := mirror.FetchOptions{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions}
-	order.Seed = func(ctx context.Context, r *mirror.Repository) {
-		a.warm.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites)
+	order.Seed = func(ctx context.Context, r *mirror.Repository) error {
+		return a.warm.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites)
 	}
 	for i := range source.Repositories {
 		r := &source.Repositories[i]

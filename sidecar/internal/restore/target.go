@@ -93,6 +93,8 @@ type target struct {
 	earlier *intent
 	// refused says, by root, why a worktree cannot have its place beside the workspace.
 	refused map[int]error
+	// empty means that the whole workspace is restored, and has nothing in it.
+	empty bool
 }
 
 // stageIn returns the directory in which a root's repositories are put together. It is inside the root, so that their
@@ -113,6 +115,7 @@ func openTarget(m *snapshot.Manifest, options Options, selection *Selection, reu
 	if err := t.openStage(); err != nil {
 		return t, err
 	}
+	t.empty = selection == nil && t.earlier == nil && Vacant(t.Workspace)
 	for i, root := range m.Roots { // these come last, since the intent has a say in them
 		if t.Adjoins(root) && t.needs(i) {
 			if err := t.openBeside(i); err != nil {
@@ -153,7 +156,7 @@ func (t *target) openRoot(i int) error {
 	if slices.ContainsFunc(t.roots, func(other *openRoot) bool { return other != nil && other.Name() == path }) {
 		return api.Errorf(api.CodeConfig, "two of the snapshot's roots would be restored to %q", path)
 	}
-	t.spared = append(t.spared, path, filepath.Join(path, snapshot.Unfinished), filepath.Join(path, "lost+found"))
+	t.spared = append(t.spared, path, filepath.Join(path, snapshot.Unfinished), filepath.Join(path, snapshot.Layers), filepath.Join(path, "lost+found"))
 	if !t.needs(i) || slices.Contains(t.Surviving, path) {
 		return nil
 	}
@@ -192,6 +195,20 @@ func (t *target) openStage() (err error) {
 	if data, err := t.stage.ReadFile(intentFile); err == nil {
 		if err := json.Unmarshal(data, &t.earlier); err != nil {
 			return fmt.Errorf("read %q: %w", filepath.Join(t.stage.Name(), intentFile), err)
+		}
+	}
+	return nil
+}
+
+// reopen follows a mount on the workspace, or the end of one.
+func (t *target) reopen() error {
+	for _, root := range append(slices.Clone(t.roots), t.stage) {
+		if root != nil && paths.Within(root.Name(), t.Workspace) {
+			now, err := os.OpenRoot(root.Name())
+			if err != nil {
+				return err
+			}
+			_, root.Root = root.Close(), now
 		}
 	}
 	return nil

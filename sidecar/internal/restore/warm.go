@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/tuck/tuck/gitops"
@@ -22,7 +21,7 @@ import (
 func startWarm(ctx context.Context, t *target, source mirror.Snapshot) *warm.Wake {
 	entry, _ := source.Line.Head.Find(source.ID)
 	return t.Warm.Wake(ctx, warm.Request{
-		Manifest: source.Manifest, Released: entry.Heir, Stage: filepath.Join(t.stage.Name(), "warm"), Replaced: t.Replaced,
+		Manifest: source.Manifest, Released: entry.Heir, Stage: filepath.Join(t.stage.Name(), "warm"), Replaced: t.Replaced, Empty: t.empty,
 	})
 }
 
@@ -61,6 +60,18 @@ func (l *layout) sources() warm.Sources {
 	return s
 }
 
+// savedTimes has the times that the workspace's files have in the snapshot.
+func (l *layout) savedTimes() (times warm.Times) {
+	for _, p := range l.inWorkspace() {
+		p.top.Walk("", func(_ string, e *mirror.Entry) {
+			if e.Mtime != nil && p.Part.Kind == snapshot.Worktree {
+				times.Add(time.Unix(0, *e.Mtime), true)
+			}
+		})
+	}
+	return times
+}
+
 // beneath returns what the snapshot has beneath a directory of the workspace: files, and directories that are all its own.
 func (l *layout) beneath(dir string) (found []string) {
 	for _, p := range l.inWorkspace() {
@@ -88,25 +99,22 @@ func (p *placement) noteTime(e *mirror.Entry, mtime int64) {
 
 // DropWarm reports whether a warm object may have caused a failure of Prepare or Apply. If so, the next try does without it.
 func (r *Restorer) DropWarm(ctx context.Context, failure error) bool {
-	a, used := r.current(), &r.options.Warm
-	if a.stop(); ctx.Err() != nil || a.warm == nil {
+	a := r.current()
+	if ctx.Err() != nil || a.warm == nil {
 		return false
 	}
 	lacking := []api.Code{
 		api.CodeObjectsMissing, api.CodeRestoreMismatch, api.CodeHistoryUnavailable, api.CodeUnsafeSnapshot, api.CodeRecordIncomplete,
 	}
-	switch packs := a.warm.Packs(); {
-	case errors.Is(failure, syscall.ENOSPC) && (used.Caches || used.Shared != nil):
-		*used, r.warnings = warm.Machine{}, append(r.warnings, "the disk was too full for the caches and for warm.store")
-	case len(packs) > 0 && (gitops.Refused(failure) || errors.Is(failure, gitops.ErrMissing) || slices.Contains(lacking, api.CodeOf(failure))):
-		if a.layout != nil {
-			a.layout.uninstall(packs)
-		}
-		used.NoHistory, r.warnings = true, append(r.warnings, "the history in warm.store was not used: "+failure.Error())
-	default:
+	a.warm.Stop()
+	less, warning := a.warm.Without(failure, gitops.Refused(failure) || errors.Is(failure, gitops.ErrMissing) || slices.Contains(lacking, api.CodeOf(failure)))
+	if warning == "" {
 		return false
 	}
-	r.versions = nil
+	if a.stop(); less.NoHistory && a.layout != nil {
+		a.layout.uninstall(a.warm.Packs())
+	}
+	r.options.Warm, r.warnings, r.versions = less, append(r.warnings, warning), nil
 	return true
 }
 

@@ -60,7 +60,7 @@ func (s *Session) readVersions(ctx context.Context, source mirror.Snapshot) (upd
 // versionsIn returns a row for each file that differs from HEAD, and for each directory that is saved as one. The rows
 // vouch for no status.
 func versionsIn(ctx context.Context, part *mirror.Part, path string) (rows []journal.File, err error) {
-	top, err := part.Load(ctx)
+	top, err := part.Load(ctx, nil)
 	if err != nil {
 		return nil, err
 	}

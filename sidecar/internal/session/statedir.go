@@ -108,6 +108,16 @@ func (d *stateDir) take() error {
 	return errors.Join(os.RemoveAll(d.path(tempDir)), os.RemoveAll(d.path(cookieDir)))
 }
 
+// StateIsFree reports whether no process has a state directory locked.
+func StateIsFree(dir string) bool {
+	lock, err := os.OpenFile(filepath.Join(dir, lockFile), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return true
+	}
+	defer lock.Close()
+	return unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB) == nil
+}
+
 // repair puts back what is missing of the state directory, which may have been deleted.
 func (d *stateDir) repair() error {
 	d.repairing.Lock()

@@ -49,9 +49,16 @@ func (s *Session) Refill(ctx context.Context, roots []string) (warnings []string
 func (s *Session) Restore(ctx context.Context, request wake.Request, brief func(wake.Result)) error {
 	return s.withStore(ctx, func() error {
 		s.waker.Target.Warm = s.options.machine()
-		return s.waker.Restore(ctx, request, brief)
+		return s.waker.Restore(ctx, request, func(result wake.Result) {
+			if result.Mounted {
+				_ = s.State().Put(pristineKey, result.Pristine) // without it, the first save fetches all the history
+			}
+			brief(result)
+		})
 	})
 }
+
+const pristineKey = "session/pristine"
 
 // CheckKey fails if the first save would be refused for want of a key.
 func (s *Session) CheckKey(ctx context.Context) error {

@@ -20,8 +20,8 @@ func (k Keys) Decrypt(stored io.Reader, what string) (io.Reader, error) {
 }
 
 // SealDocument stores a value as a manifest is stored: as JSON with a format and a digest, encrypted.
-func (k Keys) SealDocument(body any) ([]byte, error) {
-	data, err := wrap(body, firstFormat)
+func (k Keys) SealDocument(body any, format int) ([]byte, error) {
+	data, err := wrap(body, format)
 	if err != nil {
 		return nil, err
 	}

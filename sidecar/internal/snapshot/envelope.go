@@ -22,8 +22,10 @@ const (
 	firstFormat = 1
 	// pinsFormat is for a head that lists missing parts. An older tuck would prune the only snapshot that has their work.
 	pinsFormat = 2
+	// TablesFormat is for an index of warm archives that have tables of contents. An older tuck would take them for empty.
+	TablesFormat = 3
 	// Format is the newest that this tuck reads.
-	Format = pinsFormat
+	Format = TablesFormat
 )
 
 const maxDocument = 16 << 20

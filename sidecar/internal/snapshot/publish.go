@@ -63,7 +63,7 @@ func (l *Line) Publish(ctx context.Context, p Publication) (uploaded int64, err 
 	if err := m.check(); err != nil {
 		return 0, err
 	}
-	manifest, err := l.keys.SealDocument(m)
+	manifest, err := l.keys.SealDocument(m, firstFormat)
 	if err != nil {
 		return 0, err
 	}

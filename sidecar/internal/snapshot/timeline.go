@@ -114,7 +114,7 @@ func (l *Line) ReadTimeline(ctx context.Context) (t Timeline, err error) {
 
 // WriteTimeline replaces the timeline, if that is still as the last Refresh or write left it.
 func (l *Line) WriteTimeline(ctx context.Context, t Timeline) error {
-	data, err := l.keys.SealDocument(t)
+	data, err := l.keys.SealDocument(t, firstFormat)
 	if err != nil {
 		return err
 	}

@@ -46,6 +46,9 @@ const (
 // Unfinished is a directory that stands in the workspace from the start of a restore to its end.
 const Unfinished = ".tuck-restore"
 
+// Layers is the directory that holds a mounted workspace's files, beneath the mount. No restore writes there.
+const Layers = ".tuck-mount"
+
 // Form says how an entry's object holds its content. The empty form is the usual one.
 type Form string
 

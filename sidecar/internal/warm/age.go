@@ -42,20 +42,33 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// age makes an unpacked cache older than each source that it may not have been built from, since make, Cargo and
-// others skip a source that is older than their output. All its times move back by the same amount, so that their
-// order stays. Those of a faithful cache move only if this machine's clock is behind, or the sources were here already.
-func (t Times) age(o *offer) error {
+// excess returns how far a cache's times must move back, so that it is older than each source that it may not have been built
+// from: make, Cargo and others skip a source that is older than their output. Those of a faithful cache move only if this
+// machine's clock is behind, or the sources were here already.
+func (t Times) excess(o *offer, python bool) time.Duration {
 	horizon := earlier(time.Now(), t.other)
 	if !o.faithful {
 		horizon = earlier(horizon, t.saved)
 	}
 	// Python compares times for equality alone, and would compile every module again.
-	if o.Modified.Before(horizon) || paths.Exists(filepath.Join(o.dir, "pyvenv.cfg")) {
-		return nil
+	if o.Modified.Before(horizon) || python {
+		return 0
 	}
 	const coarsest = 2 * time.Second // of the clocks that tools and file systems have
-	by := o.Modified.Sub(horizon) + coarsest
+	return o.Modified.Sub(horizon) + coarsest
+}
+
+// aged moves one of the cache's times back. All move by the same amount, so that their order stays.
+func (c cache) aged(mtime int64, by time.Duration) int64 {
+	return min(mtime, c.Modified.UnixNano()) - int64(by)
+}
+
+// age moves an unpacked cache's times back by their excess.
+func (t Times) age(o *offer) error {
+	by := t.excess(o, paths.Exists(filepath.Join(o.dir, "pyvenv.cfg")))
+	if by == 0 {
+		return nil
+	}
 	moved := map[uint64]bool{} // the files with several names
 	return filepath.WalkDir(o.dir, func(path string, _ fs.DirEntry, err error) error {
 		var st unix.Stat_t
@@ -68,7 +81,7 @@ func (t Times) age(o *offer) error {
 		if st.Nlink > 1 {
 			moved[st.Ino] = true
 		}
-		mtime := unix.NsecToTimespec(min(st.Mtim.Nano(), o.Modified.UnixNano()) - int64(by))
+		mtime := unix.NsecToTimespec(o.aged(st.Mtim.Nano(), by))
 		return unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, mtime}, unix.AT_SYMLINK_NOFOLLOW)
 	})
 }

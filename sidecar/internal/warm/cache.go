@@ -161,7 +161,7 @@ func (m Machine) describe(f found, a archive.Archive) cache {
 		Path: api.Path(f.rel), Archive: a, Platform: platform(), Locks: locksOf(f.rel, m.readFile),
 		Inputs: m.inputsOf(f.rel), Runtime: runtimeOf(f.rel), Changed: f.survey.Changed, Modified: f.survey.Modified,
 	}
-	if slices.ContainsFunc(a.Pieces, func(p archive.Piece) bool { return p.Mentions }) {
+	if slices.ContainsFunc(a.Pieces(), func(p archive.Piece) bool { return p.Mentions }) {
 		c.Workspace = api.Paths(m.names())
 	}
 	const mostNeeds = 256

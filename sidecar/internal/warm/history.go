@@ -7,9 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -40,15 +40,26 @@ func lackedLayers(ctx context.Context, layers []layer, s *gitops.Scratch) ([]lay
 	return layers[slices.Index(tips, present[len(present)-1])+1:], nil
 }
 
-// fetchHistory adds layers to a scratch repository, and returns their files. None is added until all have arrived.
-func fetchHistory(ctx context.Context, u *archive.Unpacker, pieceStore archive.PieceStore, layers []layer, to *gitops.Scratch) (files []string, err error) {
-	layers, err = lackedLayers(ctx, layers, to)
-	if len(layers) == 0 {
+// packsOf returns a layer's files.
+func (w *Wake) packsOf(ctx context.Context, from archive.PieceStore, l layer) (*archive.Entry, error) {
+	top, err := w.reader.Top(ctx, from, l.Archive)
+	if err != nil {
 		return nil, err
 	}
+	for _, e := range top.Children {
+		if e.Kind() != unix.S_IFREG || !gitops.IsPackName(e.Name) {
+			return nil, fmt.Errorf("%.100q is neither a pack nor an index", e.Name)
+		}
+	}
+	return top, nil
+}
+
+// fetchHistory adds layers to a scratch repository, and returns their files. None is added until all have arrived.
+func (w *Wake) fetchHistory(ctx context.Context, from archive.PieceStore, layers []layer, to *gitops.Scratch) (files []string, err error) {
 	var size, stored int64
+	var tips []gitops.ID
 	for _, l := range layers {
-		size, stored = size+l.Bytes, stored+l.StoredBytes()
+		size, stored, tips = size+l.Bytes, stored+l.DataBytes(), append(tips, l.Tip)
 	}
 	if err := checkRoom(to.Dir, size); err != nil {
 		return nil, err
@@ -58,23 +69,26 @@ func fetchHistory(ctx context.Context, u *archive.Unpacker, pieceStore archive.P
 		return nil, err
 	}
 	defer removeAll(temp)
-	dir := func(i int) string { return filepath.Join(temp, strconv.Itoa(i)) }
 	advance := progress.Step(ctx, api.Progress{Step: "download history", Total: stored, Bytes: true})
+	names := make([][]string, len(layers))
 	group, groupCtx := errgroup.WithContext(ctx)
 	for i, l := range layers {
-		group.Go(func() error { return u.Unpack(groupCtx, pieceStore, l.Archive, dir(i), advance) })
+		group.Go(func() error {
+			top, err := w.packsOf(groupCtx, from, l)
+			if err != nil {
+				return err
+			}
+			for _, e := range top.Children {
+				names[i] = append(names[i], e.Name)
+			}
+			top.Mode = unix.S_IFDIR | 0o700
+			return w.reader.Unpack(groupCtx, from, l.Archive, top, temp, advance)
+		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, cause(ctx, err)
 	}
-	for i, l := range layers {
-		adopted, err := to.AdoptPacks(dir(i), l.Tip)
-		files = append(files, adopted...)
-		if err != nil {
-			return files, err
-		}
-	}
-	return files, nil
+	return to.AdoptPacks(temp, slices.Concat(names...), tips)
 }
 
 // nextHistory returns the layers that hold the history of tip: those of the stored ones that are worth keeping, and
@@ -135,10 +149,42 @@ func packHistory(ctx context.Context, packer *archive.Packer, from *gitops.Scrat
 	if err := from.WritePacks(ctx, dir, tip, had); err != nil {
 		return archive.Archive{}, err
 	}
-	source := archive.Dir{Path: dir}
+	source := archive.Dir{Path: dir, Fine: true}
 	survey, err := source.Survey(ctx)
 	if err != nil {
 		return archive.Archive{}, err
 	}
-	return packer.Pack(ctx, source, survey, archive.Memory{})
+	a, err := packer.Pack(ctx, source, survey, archive.Memory{})
+	if err != nil {
+		return a, err
+	}
+	return a, markHot(ctx, a, dir, from, tip)
+}
+
+// markHot marks the pieces that a wake reads: those of the packs' indexes, and of the tip and its trees.
+func markHot(ctx context.Context, a archive.Archive, dir string, from *gitops.Scratch, tip gitops.ID) error {
+	files, err := os.ReadDir(dir)
+	pieces, start := a.Offsets(), int64(0)
+	mark := func(offset, size int64) {
+		for first, end := archive.Span(pieces, start+offset, size); first < end; first++ {
+			a.Data[first].Hot = true
+		}
+	}
+	for _, file := range files {
+		info, err := file.Info()
+		if err != nil {
+			return err
+		}
+		if filepath.Ext(file.Name()) == ".idx" {
+			mark(0, info.Size())
+		} else if offsets, err := from.TreeOffsets(ctx, filepath.Join(dir, file.Name()), tip); err != nil {
+			return err
+		} else {
+			for _, offset := range append(offsets, 0, info.Size()-1) { // Git checks a pack's first and last bytes
+				mark(offset, 1)
+			}
+		}
+		start += archive.Padded(info.Size())
+	}
+	return err
 }

@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,10 +18,8 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
 )
 
-const indexName = "index"
-
 // index names all that a piece store holds. It is written after the pieces that it names, by a conditional write, and the
-// pieces that it has dropped are deleted after that.
+// pieces that it has dropped are deleted after that, or retired first.
 type index struct {
 	// Nonce makes each write differ.
 	Nonce string `json:"nonce"`
@@ -29,16 +28,32 @@ type index struct {
 	// History has layers that each build on all those before.
 	History []layer `json:"history,omitempty"`
 
+	// Checkout has the files of the last layer's tip.
+	Checkout *layer `json:"checkout,omitempty"`
+	// Retired are the pieces that no archive has any more, and that a mounted wake may still be fetching.
+	Retired []retired `json:"retired,omitempty"`
+
 	// version is the stored one's, even if it could not be read.
 	version string
 }
 
-// layer is an archive of packs.
+// retired is a piece that is kept for a while.
+type retired struct {
+	Name    string    `json:"name"`
+	Version string    `json:"version"`
+	Since   time.Time `json:"since"`
+}
+
+// grace is how long a retired piece is kept.
+const grace = 24 * time.Hour
+
+// layer is an archive of a commit's packs, or of its files.
 type layer struct {
 	archive.Archive
 	Tip gitops.ID `json:"tip"`
 }
 
+// archives returns those that are in use.
 func (x index) archives() []archive.Archive {
 	var all []archive.Archive
 	for _, c := range x.Caches {
@@ -47,16 +62,45 @@ func (x index) archives() []archive.Archive {
 	for _, l := range x.History {
 		all = append(all, l.Archive)
 	}
+	if x.Checkout != nil {
+		all = append(all, x.Checkout.Archive)
+	}
 	return all
+}
+
+// pieces returns all that the index names.
+func (x index) pieces() (pieces []archive.Piece) {
+	for _, a := range x.archives() {
+		pieces = append(pieces, a.Pieces()...)
+	}
+	for _, r := range x.Retired {
+		pieces = append(pieces, archive.Piece{Name: r.Name, Version: r.Version})
+	}
+	return pieces
+}
+
+// retire adds the pieces that the last index has and this one lacks, less those whose grace has run out.
+func (x *index) retire(last index, now time.Time) {
+	named, since := map[string]bool{}, map[string]time.Time{}
+	for _, piece := range x.pieces() {
+		named[piece.Name] = true
+	}
+	for _, r := range last.Retired {
+		since[r.Name] = r.Since
+	}
+	for _, piece := range last.pieces() {
+		r := retired{Name: piece.Name, Version: piece.Version, Since: cmp.Or(since[piece.Name], now.UTC())}
+		if !named[r.Name] && now.Sub(r.Since) < grace {
+			x.Retired, named[r.Name] = append(x.Retired, r), true
+		}
+	}
 }
 
 // keys returns the keys of the index and of all that it names.
 func (x index) keys(pieceStore archive.PieceStore) map[string]bool {
-	keys := map[string]bool{pieceStore.Prefix + indexName: true}
-	for _, a := range x.archives() {
-		for _, piece := range a.Pieces {
-			keys[pieceStore.KeyOf(piece)] = true
-		}
+	keys := map[string]bool{pieceStore.IndexKey(): true}
+	for _, piece := range x.pieces() {
+		keys[pieceStore.KeyOf(piece)] = true
 	}
 	return keys
 }
@@ -66,7 +110,7 @@ var errUnreadable = errors.New("the index cannot be read")
 
 // readIndex returns an empty index if there is none.
 func readIndex(ctx context.Context, pieceStore archive.PieceStore) (index, error) {
-	body, object, err := pieceStore.Store.Get(ctx, pieceStore.Prefix+indexName)
+	body, object, err := pieceStore.Store.Get(ctx, pieceStore.IndexKey())
 	if errors.Is(err, store.ErrNotFound) {
 		return index{}, nil
 	}
@@ -100,15 +144,15 @@ func readHoldings(ctx context.Context, pieceStore archive.PieceStore) (h storedP
 }
 
 func (h storedPieces) packer() *archive.Packer {
-	return archive.NewPacker(h.PieceStore, h.listed, h.index.archives())
+	return archive.NewPacker(h.PieceStore, h.listed, h.index.pieces(), h.index.archives())
 }
 
 // swap replaces the index, unless another writer has since it was read.
 func (h storedPieces) swap(ctx context.Context, next index) error {
 	next.Nonce = snapshot.NewID()
-	data, err := h.Keys.SealDocument(next)
+	data, err := h.Keys.SealDocument(next, snapshot.TablesFormat)
 	if err == nil {
-		_, err = h.Store.Swap(ctx, h.Prefix+indexName, data, h.index.version)
+		_, err = h.Store.Swap(ctx, h.IndexKey(), data, h.index.version)
 	}
 	return err
 }

@@ -54,7 +54,12 @@ func (w *Wake) Install(ctx context.Context, sources Sources) (back []api.WarmCac
 			w.room += max(0, min(o.Bytes, w.machine.MaxSize-w.room))
 		}
 	}
-	w.Stop()
+	if w.Stop(); w.image != nil {
+		w.image.describeCaches(func(rel string) string {
+			rebuild, _ := w.machine.isCache(rel, w.machine.path(rel))
+			return rebuild
+		})
+	}
 	return back, w.warnings
 }
 
@@ -62,8 +67,8 @@ func (w *Wake) showProgress(ctx context.Context) {
 	step := api.Progress{Step: "unpack caches", Bytes: true}
 	for _, offers := range w.offers {
 		for _, o := range offers {
-			if o.done != nil {
-				step.Total += o.StoredBytes()
+			if o.done != nil && !slices.Contains(w.chosen, o) {
+				step.Total += o.DataBytes()
 			}
 		}
 	}

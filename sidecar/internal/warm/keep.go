@@ -9,6 +9,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
@@ -91,6 +92,9 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 		return kept, context.Cause(ctx)
 	}
 	maps.DeleteFunc(k.packed, func(rel string, _ *packed) bool { return !present[rel] })
+	if stack := mount.Find(m.Workspace); stack != nil && !stack.Filled() {
+		next.retire(h.index, time.Now())
+	}
 	fault.Point("warm.uploaded")
 	return kept, k.record(ctx, h, next, now)
 }
@@ -123,7 +127,7 @@ func (k *Uploader) record(ctx context.Context, h storedPieces, next index, now K
 		}
 	}
 	litter, _ := h.litter(next, func(o store.Object) bool { return unfinished[o.Key] })
-	if len(litter) == 0 && reflect.DeepEqual(next.Caches, h.index.Caches) {
+	if len(litter) == 0 && reflect.DeepEqual(next.Caches, h.index.Caches) && len(next.Retired) == len(h.index.Retired) {
 		return nil
 	}
 	if _, err := now.Owner(ctx); err != nil {

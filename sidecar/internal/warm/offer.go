@@ -1,12 +1,14 @@
 package warm
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +30,9 @@ type offer struct {
 	// volume, if not empty, is the empty mount at its path, inside which it is unpacked.
 	volume string
 
+	// table reads its table of contents, once.
+	table func() (*archive.Entry, error)
+
 	// done is nil until the unpacking into dir begins, and is closed when that has ended with err.
 	done chan struct{}
 	dir  string
@@ -40,6 +45,12 @@ func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 	for _, c := range x.Caches {
 		rel := string(c.Path)
 		o := &offer{cache: c, pieceStore: pieceStore, from: api.CacheShared, occupied: !vacant(w.machine.path(rel))}
+		o.table = sync.OnceValues(func() (*archive.Entry, error) {
+			ctx, cancel := withTimeout(w.ctx, w.machine.Timeout)
+			defer cancel()
+			top, err := w.reader.Top(ctx, pieceStore, c.Archive)
+			return top, cause(ctx, err)
+		})
 		if !o.occupied && paths.IsMount(w.machine.path(rel)) {
 			o.volume = w.machine.path(rel)
 		}
@@ -57,7 +68,9 @@ func (w *Wake) addOffers(pieceStore archive.PieceStore, x index, own bool) {
 			misfits[rel] = misfit
 		default:
 			w.offers[rel] = append(w.offers[rel], o)
-			if own && o.volume == "" {
+			if own && w.image != nil && o.Bytes <= w.room {
+				w.tasks.Go(func() { _, _ = o.table() })
+			} else if own && o.volume == "" {
 				w.unpack(o)
 			}
 		}
@@ -91,7 +104,7 @@ func (m Machine) mayHold(rel string) bool {
 		return strings.HasPrefix(private+"/", target) || strings.HasPrefix(target, private+"/")
 	}
 	reserved := func(name string) bool {
-		return name == "." || strings.EqualFold(name, ".git") || name == snapshot.Unfinished
+		return name == "." || strings.EqualFold(name, ".git") || name == snapshot.Unfinished || name == snapshot.Layers
 	}
 	return filepath.IsLocal(rel) && path.Clean(rel) == rel && !slices.ContainsFunc(strings.Split(rel, "/"), reserved) &&
 		!slices.ContainsFunc(m.Private, overlaps) && !m.withheld()(rel)
@@ -107,26 +120,30 @@ func (w *Wake) unpack(o *offer) {
 		stage = filepath.Join(o.volume, volumeStage)
 	}
 	o.done, o.dir = make(chan struct{}), filepath.Join(stage, snapshot.NewID())
-	if o.Bytes < 0 || o.Bytes > w.room {
-		o.err = errors.New("it does not fit in warm.max_size")
+	if o.err = w.takeRoom(o); o.err != nil {
 		close(o.done)
 		return
 	}
-	w.room -= o.Bytes
 	w.tasks.Go(func() {
 		defer close(o.done)
 		ctx, cancel := withTimeout(w.ctx, w.machine.Timeout)
 		defer cancel()
-		if o.err = os.MkdirAll(stage, 0o700); o.err == nil {
-			o.err = checkRoom(stage, o.Bytes)
-		}
-		if o.err == nil {
-			o.err = cause(ctx, w.unpacker.Unpack(ctx, o.pieceStore, o.Archive, o.dir, w.count))
+		top, err := o.table()
+		if o.err = cmp.Or(err, os.MkdirAll(o.dir, 0o700), checkRoom(stage, o.Bytes)); o.err == nil {
+			o.err = cause(ctx, w.reader.Unpack(ctx, o.pieceStore, o.Archive, top, o.dir, w.count))
 		}
 		if o.err != nil {
 			removeAll(o.dir) // at once, since the restore may need the room
 		}
 	})
+}
+
+func (w *Wake) takeRoom(o *offer) error {
+	if o.Bytes < 0 || o.Bytes > w.room {
+		return errors.New("it does not fit in warm.max_size")
+	}
+	w.room -= o.Bytes
+	return nil
 }
 
 func (w *Wake) count(bytes int64) {

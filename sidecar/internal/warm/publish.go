@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -208,16 +209,26 @@ func (p *publication) publish(ctx context.Context) error {
 	if next.History, err = nextHistory(ctx, packer, h.index.History, p.scratch, p.tip); err != nil {
 		return err
 	}
+	if next.Checkout, err = nextCheckout(ctx, packer, h.index.Checkout, p.scratch, p.tip); err != nil {
+		return err
+	}
 	if next.Caches, err = p.nextCaches(ctx, packer, h.index); err != nil {
 		return err
 	}
+	next.retire(h.index, time.Now())
 	if err := h.swap(ctx, next); err != nil {
 		return fmt.Errorf("write the shared store's index: %w", err)
 	}
 	sizes := map[string]int64{}
-	for _, a := range next.archives() {
-		for _, piece := range a.Pieces {
-			p.StoredBytes, sizes[piece.Name] = p.StoredBytes+piece.Size-sizes[piece.Name], piece.Size
+	for _, object := range h.listed {
+		sizes[object.Key] = object.Size
+	}
+	for _, piece := range next.pieces() {
+		sizes[h.KeyOf(piece)] = cmp.Or(piece.Size, sizes[h.KeyOf(piece)])
+	}
+	for key := range next.keys(h.PieceStore) {
+		if key != h.IndexKey() {
+			p.StoredBytes += sizes[key]
 		}
 	}
 	dropped := h.index.keys(h.PieceStore)

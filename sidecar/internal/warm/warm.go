@@ -1,4 +1,5 @@
-// Package warm keeps caches and pushed history beside the snapshots, so that a wake need not make them again.
+// Package warm keeps caches, pushed history and a checkout of that beside the snapshots, so that a wake need not make them again.
+// A wake unpacks them, or else mounts them as an image whose pieces arrive later.
 //
 // A session's own caches lie under its prefix, and only that session reads them. The shared store is written by
 // [Machine.Publish] alone, and holds only what comes from pushed commits.
@@ -20,6 +21,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/policy/exclude"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -32,6 +34,11 @@ type Settings struct {
 	Caches bool
 	// Shared is nil if there is no shared store.
 	Shared store.Store
+	// Location is that of the session's store, and SharedLocation that of the shared one.
+	Location, SharedLocation string
+	// Mounter, if not nil, mounts the workspace at a wake. If that was asked for and cannot be, Unmountable says why.
+	Mounter     *mount.Helper
+	Unmountable error
 	// MaxSize bounds the caches together, as they are on a disk.
 	MaxSize int64
 	// Timeout bounds the wait for them before a release, and for each warm object in a wake.
@@ -53,8 +60,8 @@ type Machine struct {
 	// Store and Session say where the session's own caches are.
 	Store   store.Store
 	Session string
-	// NoHistory keeps a wake from taking history from the shared store.
-	NoHistory bool
+	// NoHistory and NoCheckout keep a wake from taking those from the shared store.
+	NoHistory, NoCheckout bool
 }
 
 func (m Machine) own() archive.PieceStore {

@@ -4,6 +4,8 @@ import (
 	"os"
 
 	"github.com/tuck/tuck/overlay"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
 )
 
@@ -14,6 +16,11 @@ func RunHelper() (ran bool, err error) {
 		return true, privilege.RunKeeper()
 	case bootName:
 		return true, runBootStep()
+	case mount.FillerName:
+		return true, access.RunFiller()
+	}
+	if mount.IsHelper() {
+		return true, mount.RunHelper()
 	}
 	return overlay.Serve()
 }

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,17 +8,8 @@ import (
 
 	"github.com/tuck/tuck/overlay"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 )
-
-// overlayScope takes the overlay's server out of the service: its control group is killed at every restart, and its
-// low priority would slow the agent. The scope stops after the service, and so after the agent.
-func overlayScope() []string {
-	unit := cmp.Or(os.Getenv("TUCK_UNIT"), "tuck.service")
-	return []string{
-		"systemd-run", "--scope", "--quiet", "--collect", "--description=tuck-overlay", "--property=Before=" + unit,
-		"--nice=0", "--", "ionice", "-c", "0",
-	}
-}
 
 // enterOverlay returns the overlay's feed, or why fsnotify must do. It needs root, and on its way to success it
 // executes the program again, which then makes the same call.
@@ -34,17 +24,11 @@ func enterOverlay(cfg *config.Config, service bool) (*overlay.Feed, error) {
 	}
 	options := overlay.Options{Recheck: cfg.Capture.Interval.Duration}
 	if _, err := os.Stat("/run/systemd/system"); err == nil && service && !overlay.Entered() {
-		if hasOwnMounts() {
+		if mount.OwnNamespace() {
 			return nil, errors.New("the service has its own mount namespace, as PrivateTmp, ProtectSystem and " +
 				"ProtectHome give it, so the agent would not see the overlay")
 		}
-		options.Launcher = overlayScope()
+		options.Launcher = mount.Launcher("tuck-overlay")
 	}
 	return overlay.Enter(cfg.Workspace, options)
-}
-
-func hasOwnMounts() bool {
-	own, ownErr := os.Readlink("/proc/self/ns/mnt")
-	system, systemErr := os.Readlink("/proc/1/ns/mnt")
-	return ownErr == nil && systemErr == nil && own != system
 }

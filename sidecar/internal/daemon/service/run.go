@@ -160,7 +160,7 @@ func (r *runner) run(ctx context.Context) error {
 // prepare ends with a workspace that exists, whose owner is known.
 func (r *runner) prepare(ctx context.Context) error {
 	if !overlay.Entered() {
-		if err := r.MendOverlay(); err != nil {
+		if err := r.MendMounts(); err != nil {
 			return err
 		}
 		if err := r.refuseSecond(ctx); err != nil {

@@ -7,7 +7,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
+	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
 var errNewOwner = errors.New("the workspace now belongs to another user, for whom the service must start again")
@@ -22,8 +25,21 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 	if r.options.Boot && r.Config.User == "" && os.Geteuid() == 0 {
 		recheck = time.Tick(time.Second)
 	}
-	for {
+	var refill <-chan time.Time
+	if stack := mount.Find(r.Config.Workspace); r.options.Boot && r.startedAsRoot && stack != nil {
+		refill = time.Tick(time.Second)
+	}
+	// Root's helper replaces a filler at once, so one that is missing twice has lost its helper too.
+	for stopped := false; ; {
 		select {
+		case <-refill:
+			status := fill.Status(r.Config.Workspace, r.Config.State)
+			if status == nil || stopped && status.State == api.MountStopped {
+				return errors.New("the workspace has lost its mount, or the process that fills it; the next start mends that")
+			}
+			if stopped = status.State == api.MountStopped; status.State == api.MountFilled {
+				refill = nil
+			}
 		case <-ctx.Done():
 			return nil
 		case <-keeperExited:

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/internal/hook"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/host/privilege"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/session"
@@ -32,6 +33,9 @@ type Access struct {
 	Hook hook.Sender
 	// Keeper is nil unless root started this process for another user, and there are secrets.
 	Keeper *privilege.Keeper
+	// mounter is nil unless a restore is to mount the workspace. Unmountable says why it cannot.
+	mounter     *mount.Helper
+	unmountable error
 }
 
 // Needs says what a verb does beyond reading the store.
@@ -57,7 +61,16 @@ func BecomeOwner(cfg *config.Config, need Needs) (*Access, error) {
 	if err := grantDirectories(cfg, need); err != nil {
 		return nil, err
 	}
+	if need.State {
+		if _, err := mendMount(cfg); err != nil {
+			return nil, err
+		}
+	}
+	if need.Roots && cfg.Warm.Mount {
+		a.startMounter()
+	}
 	if err := a.keepSecrets(need.Hook); err != nil {
+		a.Close()
 		return nil, err
 	}
 	if err := a.dropPrivileges(); err != nil {
@@ -99,8 +112,11 @@ func (a *Access) dropPrivileges() error {
 	return nil
 }
 
-// Close ends the process that keeps the secrets.
+// Close ends the process that keeps the secrets, and leaves a mount to itself.
 func (a *Access) Close() {
+	if a.mounter != nil {
+		a.mounter.Close()
+	}
 	if a.Keeper != nil {
 		a.Keeper.Close()
 	}

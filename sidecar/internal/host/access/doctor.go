@@ -6,11 +6,16 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/host/doctor"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
+	"github.com/tuck/tuck/sidecar/internal/warm"
 )
 
 // Diagnose becomes the owner as far as it can, and checks the set-up. What would stop [BecomeOwner] is a failed check.
 func Diagnose(ctx context.Context, cfg *config.Config) (api.Diagnosis, error) {
 	inputs := doctor.Inputs{Config: cfg, FUSEErr: doctor.ProbeFUSE()}
+	if cfg.Warm.Mount && cfg.Workspace != "" {
+		inputs.MountErr = mount.Try(cfg.Workspace, warm.WriteEmptyImage)
+	}
 	inputs.Identities, inputs.IdentityErr = cfg.Encryption.ReadIdentities()
 	if err := grantDirectories(cfg, Needs{State: cfg.NeedSession() == nil}); err != nil {
 		return api.Diagnosis{}, err

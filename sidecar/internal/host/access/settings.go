@@ -51,15 +51,23 @@ func (s *Settings) Fork() (session string, turn int, err error) {
 	return session, turn, nil
 }
 
-// MendOverlay removes a dead mount, through which the workspace would look missing and its owner be unknown.
-func (s *Settings) MendOverlay() error {
+// MendMounts removes a dead FUSE overlay, through which the workspace would look missing and its owner be unknown. It then
+// mounts a workspace again that has lost its image.
+func (s *Settings) MendMounts() error {
 	if s.Config.Workspace == "" {
 		return nil
 	}
-	if recovered, err := overlay.Recover(s.Config.Workspace); err != nil || !recovered {
-		return err
+	recoverOverlay := func(cfg *config.Config) (bool, error) { return overlay.Recover(cfg.Workspace) }
+	for _, mend := range []func(*config.Config) (bool, error){recoverOverlay, mendMount} {
+		changed, err := mend(s.Config)
+		if changed && err == nil {
+			err = s.Reload()
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return s.Reload()
+	return nil
 }
 
 // AssumeVacantWorkspace is for a restore with no workspace named and no repository to find one by. It takes the current

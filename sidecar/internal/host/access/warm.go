@@ -13,6 +13,7 @@ func (a *Access) warmSettings() (s warm.Settings, err error) {
 	cfg := a.cfg
 	s = warm.Settings{
 		Caches: cfg.Warm.Caches, MaxSize: int64(cfg.Warm.MaxSize), Timeout: cfg.Warm.Timeout.Duration, AsWritten: cfg.AsWritten(cfg.Workspace),
+		Location: cfg.Store, SharedLocation: cfg.Warm.Store, Mounter: a.mounter, Unmountable: a.unmountable,
 	}
 	if cfg.Warm.Store != "" {
 		options := cfg.StoreOptions(a.credentials)

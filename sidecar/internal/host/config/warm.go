@@ -11,6 +11,8 @@ type Warm struct {
 	Store   string   `toml:"store"`
 	MaxSize Size     `toml:"max_size"`
 	Timeout Duration `toml:"timeout"`
+	// Mount has a wake mount what is warm, and fetch it afterwards.
+	Mount bool `toml:"mount"`
 }
 
 // UsesS3 says whether either store is in a bucket.

@@ -24,6 +24,8 @@ type Inputs struct {
 	Identities  []age.Identity
 	// IdentityErr comes from reading the identity file, HookErr from setting up the hook, and FUSEErr from [ProbeFUSE].
 	IdentityErr, HookErr, FUSEErr error
+	// MountErr comes from trying a mount, if warm.mount is on.
+	MountErr error
 	// Template is the text of wake.template as the owner reads it, and TemplateErr comes from reading it.
 	Template    string
 	TemplateErr error
@@ -33,7 +35,7 @@ type Inputs struct {
 func Run(ctx context.Context, in Inputs) api.Diagnosis {
 	checks := append(checkGit(ctx, in.Config), checkStore(ctx, in)...)
 	checks = append(checks, checkEncryption(in), checkSession(ctx, in, checks), checkHook(in), checkTemplate(in),
-		checkInotify(ctx, in.Config), checkFUSE(in), checkAgents(ctx, in.Config))
+		checkInotify(ctx, in.Config), checkFUSE(in), checkMount(in), checkAgents(ctx, in.Config))
 	isFailed := func(check api.Check) bool { return check.Verdict == api.VerdictFailed }
 	return api.Diagnosis{OK: !slices.ContainsFunc(checks, isFailed), Checks: checks}
 }

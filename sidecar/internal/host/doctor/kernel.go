@@ -15,11 +15,13 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 )
 
 const (
 	inotify topic = "inotify"
 	fuse    topic = "fuse"
+	mounted topic = "mount"
 )
 
 func checkInotify(ctx context.Context, cfg *config.Config) api.Check {
@@ -91,4 +93,22 @@ func checkFUSE(in Inputs) api.Check {
 			"start tuck as root, and run modprobe fuse or give the container /dev/fuse and CAP_SYS_ADMIN; or turn the overlay off")
 	}
 	return fuse.skipped("the overlay is off, and could not be used: " + in.FUSEErr.Error())
+}
+
+// checkMount only warns of what would keep a wake from mounting, since that wake still works.
+func checkMount(in Inputs) api.Check {
+	switch cfg, down := in.Config, mount.Down(in.Config.Workspace); {
+	case down != nil && cfg.Workspace != "":
+		return mounted.failed(down, "")
+	case !cfg.Warm.Mount:
+		return mounted.skipped("warm.mount is off")
+	case cfg.Workspace == "":
+		return mounted.skipped("no workspace is named")
+	case in.MountErr != nil:
+		return mounted.warning("a wake will write the files the ordinary way: "+in.MountErr.Error(),
+			"start tuck as root, outside a container, on a kernel with EROFS, overlayfs, FUSE and loop devices; or turn warm.mount off")
+	case cfg.Warm.Store == "" && !cfg.Warm.Caches:
+		return mounted.warning("a wake will have nothing to mount", "set warm.store, or warm.caches")
+	}
+	return mounted.ok("a trial image was mounted, so a wake can mount an empty workspace")
 }

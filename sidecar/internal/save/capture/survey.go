@@ -10,6 +10,7 @@ import (
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/journal"
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/save/budget"
 	"github.com/tuck/tuck/sidecar/internal/save/folder"
 	"github.com/tuck/tuck/sidecar/internal/save/gitstate"
@@ -91,7 +92,7 @@ func checkWorkspace(disk layout.Disk) error {
 		return api.Errorf(api.CodeRestoreUnfinished, "a restore into %q did not finish, so what is there is not saved", workspace).
 			WithHint("run `tuck restore` again")
 	}
-	return nil
+	return mount.Down(workspace)
 }
 
 func (c *Capturer) link(ctx context.Context) (groups []layout.Group, err error) {
@@ -229,7 +230,10 @@ func (c *Capturer) surveyParts(ctx context.Context, r *repository, placed []layo
 		} else if p.checkout != nil {
 			in.Index, in.Head = p.checkout.Tracked, p.checkout.Base.Top
 			if p.folder == nil {
-				hints.IndexCheck, _ = p.checkout.Vouch(ctx, r.scratch) // without it, files are read
+				hints.IndexCheck, _ = p.checkout.Vouch(ctx, r.scratch, c.options.Pristine(at.Path), func(rel string) int64 { // without it, files are read
+					e, _ := at.Top.Nearest(rel)
+					return e.Ctime
+				})
 			}
 		}
 		p.folder = folder.Survey(p.folder, folder.Setting{

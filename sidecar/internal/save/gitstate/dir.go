@@ -62,6 +62,15 @@ func (d *Dir) File(name string) *File {
 	return nil
 }
 
+// find returns the first entry at a path, or nil.
+func (d *Dir) find(rel string) *File {
+	name, rest, beneath := strings.Cut(rel, "/")
+	if beneath && d != nil {
+		return d.Dir(name).find(rest)
+	}
+	return d.File(name)
+}
+
 // Dir returns the directory with a name, or nil.
 func (d *Dir) Dir(name string) *Dir {
 	if d == nil {

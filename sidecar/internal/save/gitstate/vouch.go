@@ -16,8 +16,13 @@ type IndexCheck struct {
 	exceptions map[*File]*gitops.Pointer
 }
 
-// Vouch asks Git about every entry of the index, so it is for a worktree that has not been seen before.
-func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*IndexCheck, error) {
+// Vouch asks Git about every entry of the index that is not pristine, so it is for a worktree that has not been seen before.
+// Ctime returns that of the file at a path.
+func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch, pristine gitops.Pristine, ctime func(rel string) int64) (*IndexCheck, error) {
+	var known Base
+	if pristine.Stamp != 0 {
+		known, _ = newBase(ctx, scratch, c.Base, pristine.Commit, "", c.Tracked) // the commit may be gone
+	}
 	const batchSize = 20_000
 	v := &IndexCheck{index: c.Index, commonDir: c.Repo.CommonDir, exceptions: map[*File]*gitops.Pointer{}}
 	room := min(batchSize, c.Tracked.orEmpty().blobs)
@@ -36,7 +41,7 @@ func (c *Checkout) Vouch(ctx context.Context, scratch *gitops.Scratch) (*IndexCh
 		files, batch.Entries = files[:0], batch.Entries[:0]
 	}
 	c.Tracked.Each(func(rel string, f *File) {
-		if err != nil {
+		if was := known.Top.find(rel); err != nil || was != nil && was.ID == f.ID && f.Stage == 0 && f.Flags == 0 && ctime(rel) == pristine.Stamp {
 			return
 		}
 		files, batch.Entries = append(files, f), append(batch.Entries, f.entry(rel))

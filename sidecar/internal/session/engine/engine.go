@@ -20,6 +20,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/schedule/sleeper"
 	"github.com/tuck/tuck/sidecar/internal/schedule/turn"
 	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
 // Options says who hears of the engine's work. The zero value is for a verb, which reports its own outcome.
@@ -77,7 +78,7 @@ func (e *Engine) assemble(o Options) error {
 	}
 	e.Checkpoints = checkpoint.New(e.Session, e.Sleeper.Gate(), e.cfg.Capture.Interval.Duration, checkpoint.ProcessCPU)
 	e.Turns = turn.New(e.Sleeper, e.Checkpoints, e.Session.Disk, e.cfg.Retention.Turns > 0, log)
-	e.Prompts = briefing.New(e.Session.State())
+	e.Prompts = briefing.New(e.Session.State(), func(keep func(api.Skip) error) error { return fill.TakeDropped(e.cfg.State, keep) })
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/session"
+	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
 // Status never waits for a save. It leaves out what only the process knows: its tracker, and its progress.
@@ -31,7 +32,7 @@ func (e *Engine) Status() api.Status {
 		last.Released = status.Release != nil && (last.Released || last.ID == status.Release.Snapshot)
 		status.Last = &last
 	}
-	status.UnfinishedRewind = e.rewindObstacle()
+	status.UnfinishedRewind, status.Mount = e.rewindObstacle(), fill.Status(e.cfg.Workspace, e.cfg.State)
 	status.StateBytes, status.CopyBytes = e.Session.DiskUse()
 	if stored.Pending.Count > 0 {
 		status.Uploading = &stored.Pending

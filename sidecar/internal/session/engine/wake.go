@@ -78,7 +78,7 @@ func Boot(ctx context.Context, settings *access.Settings, plan wake.Plan) (woken
 
 // Restore opens the session only to restore it, to the manager's release event if the settings give one.
 func Restore(ctx context.Context, settings *access.Settings, request wake.Request) (api.Woken, error) {
-	if err := settings.MendOverlay(); err != nil {
+	if err := settings.MendMounts(); err != nil {
 		return api.Woken{}, err
 	}
 	if err := settings.Config.NeedWorkspace(); err != nil {
@@ -130,6 +130,7 @@ func (e *Engine) failWake(ctx context.Context, cause error) error {
 func (e *Engine) brief(result wake.Result, template string, err error) api.Woken {
 	facts := briefing.OfWake(result)
 	woken := api.Woken{Shown: result.Shown, Agent: api.AgentFresh, Caches: result.Caches, Missing: result.Missing, Warnings: result.Warnings}
+	woken.Mounted = result.Mounted
 	woken.Running = result.Manifest.Running[:min(len(result.Manifest.Running), usage.MostJobs)]
 	for _, c := range result.Caches {
 		if c.NeedsInstall {

@@ -1,11 +1,12 @@
-// Package archive stores a directory as pieces, and makes it again from them.
+// Package archive stores a directory or a commit as pieces with a table of contents, and reads it back.
 //
-// A piece is a run of the directory's entries, a few megabytes long, compressed and encrypted by itself. Where a run
-// ends depends on the entries' names, so a change to the directory changes only the pieces around it. Pieces can be
-// unpacked in any order. That is why they are not tar files, which cannot hold a part of a file.
+// An archive's data is the content of all its files, one after the other, each padded to a whole block. That is how a disk
+// image holds them too, so the same pieces can be unpacked or mounted. A piece is a few megabytes of the data, compressed
+// and encrypted by itself. Where a piece ends depends on the files' names, so a change to the directory changes only the
+// pieces around it. The table has the names, modes and times, and says where each file lies in the data.
 //
-// An archive is untrusted. Unpacking checks each piece against its name, writes only beneath a directory that it has
-// made itself, and writes no more than the archive declares.
+// An archive is untrusted. Each piece is checked against its name, the table can describe nothing but a tree, and unpacking
+// writes no more than the archive declares.
 package archive
 
 import (
@@ -13,39 +14,76 @@ import (
 	"encoding/hex"
 	"path"
 	"runtime"
+	"slices"
 
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
+// BlockSize divides each file's offset in the data, and the length of each piece of the data.
+const BlockSize = 4096
+
+// Padded rounds a size up to whole blocks.
+func Padded(size int64) int64 { return (size + BlockSize - 1) &^ (BlockSize - 1) }
+
 // Archive describes one stored directory.
 type Archive struct {
 	// Key is the name of the key that encrypts the pieces, if one does.
-	Key    string  `json:"key,omitempty"`
-	Pieces []Piece `json:"pieces"`
+	Key string `json:"key,omitempty"`
+	// Table has the pieces of the table of contents, and Data those of the data, both in order.
+	Table []Piece `json:"table"`
+	Data  []Piece `json:"data"`
 	// Bytes is about what the directory takes on a disk.
 	Bytes int64 `json:"bytes"`
 }
 
 // Piece describes one stored object.
 type Piece struct {
-	// Name is the digest of the key's name and the compressed records. Records is the digest of the records alone,
-	// by which a piece is known again without compressing it.
+	// Name is the digest of the key's name and the compressed content. Content is the digest of the content alone, by
+	// which a piece is known again without compressing it. Length is the content's.
 	Name    string `json:"name"`
-	Records string `json:"records"`
+	Content string `json:"content"`
+	Length  int64  `json:"length"`
 	// Size and Version are the stored object's.
 	Size    int64  `json:"size"`
 	Version string `json:"version"`
 	// Mentions means that a file or a link in the piece holds one of [Dir.Sought].
 	Mentions bool `json:"mentions,omitempty"`
+	// Hot means that a wake, or the first Git command after it, will read the piece.
+	Hot bool `json:"hot,omitempty"`
 }
 
-// StoredBytes is what the archive takes in the store.
-func (a Archive) StoredBytes() (size int64) {
-	for _, piece := range a.Pieces {
+// Holds reports whether some bytes are the piece's content.
+func (p Piece) Holds(content []byte) bool { return digest(content) == p.Content }
+
+// Pieces returns those of the table and of the data.
+func (a Archive) Pieces() []Piece { return slices.Concat(a.Table, a.Data) }
+
+// DataBytes is what the archive's data takes in the store.
+func (a Archive) DataBytes() (size int64) {
+	for _, piece := range a.Data {
 		size += piece.Size
 	}
 	return size
+}
+
+// Offsets returns where each piece of the data starts, and then where the last one ends.
+func (a Archive) Offsets() []int64 {
+	offsets := make([]int64, len(a.Data)+1)
+	for i, piece := range a.Data {
+		offsets[i+1] = offsets[i] + piece.Length
+	}
+	return offsets
+}
+
+// Span returns the range of the pieces that hold some bytes, given the result of [Archive.Offsets].
+func Span(offsets []int64, offset, size int64) (first, end int) {
+	first, _ = slices.BinarySearch(offsets, offset+1)
+	end, _ = slices.BinarySearch(offsets, offset+size)
+	if size == 0 {
+		return 0, 0
+	}
+	return max(0, first-1), min(end, len(offsets)-1)
 }
 
 // PieceStore is a place in a store where archives keep their pieces.
@@ -59,6 +97,9 @@ type PieceStore struct {
 // KeyOf returns a piece's key in the store.
 func (d PieceStore) KeyOf(p Piece) string { return d.Prefix + "pieces/" + path.Base(p.Name) }
 
+// IndexKey returns the key of the object that lists the archives.
+func (d PieceStore) IndexKey() string { return d.Prefix + "index" }
+
 func digest(parts ...[]byte) string {
 	sum := sha256.New()
 	for _, part := range parts {
@@ -67,5 +108,5 @@ func digest(parts ...[]byte) string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
-// cores bounds the goroutines that each hold a piece's records, and so bounds memory.
+// cores bounds the goroutines that each hold a piece's content, and so bounds memory.
 func cores() int { return min(runtime.GOMAXPROCS(0), 8) }

@@ -17,7 +17,9 @@ import (
 	"filippo.io/age"
 	"github.com/google/go-cmp/cmp"
 	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
@@ -57,15 +59,23 @@ func pack(t *testing.T, pieceStore PieceStore, source Dir, memory Memory, stored
 	must(t, err)
 	survey, err := source.Survey(t.Context())
 	must(t, err)
-	packer := NewPacker(pieceStore, listed, stored)
+	var written []Piece
+	for _, a := range stored {
+		written = append(written, a.Pieces()...)
+	}
+	packer := NewPacker(pieceStore, listed, written, stored)
 	a, err = packer.Pack(t.Context(), source, survey, memory)
 	must(t, err)
 	return a, packer.Sent
 }
 
 func unpack(t *testing.T, pieceStore PieceStore, a Archive) (string, error) {
-	dir := filepath.Join(t.TempDir(), "out")
-	return dir, NewUnpacker().Unpack(t.Context(), pieceStore, a, dir, func(int64) {})
+	dir, reader := t.TempDir(), NewReader()
+	top, err := reader.Top(t.Context(), pieceStore, a)
+	if err != nil {
+		return dir, err
+	}
+	return dir, reader.Unpack(t.Context(), pieceStore, a, top, dir, func(int64) {})
 }
 
 func describe(t *testing.T, dir string) map[string]string {
@@ -94,8 +104,8 @@ func TestADirectoryComesBackExactly(t *testing.T) {
 	write(t, dir, "bin/tool", []byte("a text that must not be seen in the store"), 0o777|fs.ModeSetgid)
 	write(t, dir, "empty", nil, 0o400)
 	write(t, dir, "latin\xe9/new\nline", []byte("x"), 0o640)
-	write(t, dir, "large", noise(1, 5*extentSize+17), 0o555)
-	write(t, dir, "whole extents", noise(2, 2*extentSize), 0o644)
+	write(t, dir, "large", noise(1, 5*usualGrain+17), 0o555)
+	write(t, dir, "whole extents", noise(2, 2*usualGrain), 0o644)
 	write(t, dir, "locked/deep/file", []byte("x"), 0o444)
 	must(t, os.Link(filepath.Join(dir, "large"), filepath.Join(dir, "bin/large")))
 	must(t, os.Symlink("../nowhere", filepath.Join(dir, "bin/dangling")))
@@ -111,7 +121,7 @@ func TestADirectoryComesBackExactly(t *testing.T) {
 	if diff := cmp.Diff(describe(t, dir), describe(t, out)); diff != "" {
 		t.Error(diff)
 	}
-	for _, piece := range a.Pieces {
+	for _, piece := range a.Pieces() {
 		if data, _ := os.ReadFile(filepath.Join(stored, pieceStore.KeyOf(piece))); !bytes.HasPrefix(data, []byte("age-encryption.org/")) {
 			t.Errorf("the piece %s is not encrypted", piece.Name)
 		}
@@ -153,7 +163,7 @@ func TestOnlyChangedPiecesAreSent(t *testing.T) {
 	must(t, err)
 	write(t, dir, "package010/index.js", noise(201, 256<<10), 0o644)
 	must(t, os.Chtimes(edited, time.Time{}, before.ModTime()))
-	last := second.Pieces[len(second.Pieces)-1]
+	last := second.Data[len(second.Data)-1]
 	must(t, os.WriteFile(filepath.Join(stored, pieceStore.KeyOf(last)), make([]byte, last.Size), 0o600))
 	if _, err := unpack(t, pieceStore, second); err == nil || !strings.Contains(err.Error(), "damaged") {
 		t.Errorf("a damaged piece gave %v", err)
@@ -173,7 +183,7 @@ func TestADirectoryThatChangesIsRefused(t *testing.T) {
 	survey, err := source.Survey(t.Context())
 	must(t, err)
 	write(t, source.Path, "a/more", []byte("two"), 0o644)
-	if _, err := NewPacker(pieceStore, nil, nil).Pack(t.Context(), source, survey, Memory{}); err != errChanged { //nolint:errorlint // it is not wrapped
+	if _, err := NewPacker(pieceStore, nil, nil, nil).Pack(t.Context(), source, survey, Memory{}); err != errChanged { //nolint:errorlint // it is not wrapped
 		t.Errorf("got %v", err)
 	}
 }
@@ -194,39 +204,61 @@ func TestSecretsStayBehind(t *testing.T) {
 	}
 }
 
+// tableOf encodes a tree as it is, however wrong.
+func tableOf(top Entry) []byte {
+	var w tableWriter
+	top.Each(func(e *Entry) { w.add(e, len(e.Children)) })
+	return w.data
+}
+
+func dirOf(name string, children ...Entry) Entry {
+	return Entry{Name: name, Mode: unix.S_IFDIR | 0o755, Children: children}
+}
+
+// craft stores a table, and one block of data.
+func craft(t *testing.T, pieceStore PieceStore, table []byte) Archive {
+	put := func(content []byte) []Piece {
+		compressed := zstd.EncodeTo(nil, content)
+		piece := Piece{Name: digest(compressed), Length: int64(len(content))}
+		_, err := pieceStore.Store.Put(t.Context(), pieceStore.KeyOf(piece), bytes.NewReader(compressed), int64(len(compressed)))
+		must(t, err)
+		return []Piece{piece}
+	}
+	return Archive{Table: put(table), Data: put(noise(1, BlockSize)), Bytes: 64 << 10}
+}
+
 func TestACraftedArchiveWritesNothingOutside(t *testing.T) {
 	outside := t.TempDir()
 	write(t, outside, "victim", []byte("intact"), 0o644)
 	before := describe(t, outside)
-	link, data := record{kind: symlink, path: "link", data: []byte(outside)}, []byte("crafted")
-	toVictim := record{kind: symlink, path: "link", data: []byte(outside + "/victim")}
-	for name, records := range map[string][]record{
-		"an absolute path":           {{kind: file, path: outside + "/new", data: data}},
-		"a path that climbs":         {{kind: file, path: "a/../../../../../../../../.." + outside + "/new", data: data}},
-		"a file beneath a link":      {link, {kind: file, path: "link/new", data: data}},
-		"a link beneath a link":      {link, {kind: symlink, path: "link/new", data: data}},
-		"a pipe beneath a link":      {link, {kind: pipe, path: "link/new"}},
-		"a directory that is a link": {link, {kind: directory, path: "link", mode: 0o777}},
-		"an extent through a link":   {toVictim, {kind: extent, path: "link", data: data}},
-		"a hard link to outside":     {{kind: hardLink, path: "twin", data: []byte(outside + "/victim")}},
-		"a hard link through a link": {link, {kind: hardLink, path: "twin", data: []byte("link/victim")}},
-		"a link for the directory":   {{kind: symlink, path: ".", data: []byte(outside)}},
-		"more than it declares":      {{kind: file, path: "big", data: make([]byte, 2<<20)}},
-		"a far extent":               {{kind: extent, path: "big", offset: 1 << 50, data: data}},
-		"a piece over the limit":     {{kind: file, path: "big", data: make([]byte, 2*maxWeight)}},
-		"an unknown kind":            {{kind: 'c', path: "device"}},
+	file := func(name string, offset, size int64) Entry {
+		return Entry{Name: name, Mode: unix.S_IFREG | 0o644, Offset: offset, Size: size}
+	}
+	link := Entry{Name: "link", Mode: unix.S_IFLNK, Target: outside}
+	parentLink, linkedLink, many := link, link, dirOf(".")
+	parentLink.Children, linkedLink.Link = []Entry{file("new", 0, 7)}, 1
+	for n := range 20 {
+		many.Children = append(many.Children, file(fmt.Sprintf("f%02d", n), 0, BlockSize))
+	}
+	for name, top := range map[string]Entry{
+		"an absolute path":           dirOf(".", file(outside+"/new", 0, 7)),
+		"a name that climbs":         dirOf(".", dirOf("..", file("new", 0, 7))),
+		"a path beneath a link":      dirOf(".", link, file("link/new", 0, 7)),
+		"a link with children":       dirOf(".", parentLink),
+		"a directory that is a link": dirOf(".", link, dirOf("link", file("new", 0, 7))),
+		"names out of order":         dirOf(".", file("b", 0, 7), file("a", 0, 7)),
+		"a hard link to a link":      dirOf(".", linkedLink),
+		"a link for the directory":   link,
+		"more than it declares":      many,
+		"a file beyond the data":     dirOf(".", file("big", 0, BlockSize+1)),
+		"a file before the data":     dirOf(".", file("big", -BlockSize, 7)),
+		"a file within a block":      dirOf(".", file("odd", 1, 7)),
+		"a device":                   dirOf(".", Entry{Name: "device", Mode: unix.S_IFCHR}),
+		"a file that is not its ID":  dirOf(".", Entry{Name: "blob", Mode: unix.S_IFREG, Size: 7, ID: gitops.SHA1.Sum(gitops.Blob, nil)}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			pieceStore, _ := newPieceStore(t)
-			var plain []byte
-			for _, r := range records {
-				plain = append(r.appendHeader(plain, len(r.data)), r.data...)
-			}
-			compressed := zstd.EncodeTo(nil, plain)
-			piece := Piece{Name: digest(compressed)}
-			_, err := pieceStore.Store.Put(t.Context(), pieceStore.KeyOf(piece), bytes.NewReader(compressed), int64(len(compressed)))
-			must(t, err)
-			if _, err := unpack(t, pieceStore, Archive{Pieces: []Piece{piece}, Bytes: 1 << 20}); err == nil {
+			if _, err := unpack(t, pieceStore, craft(t, pieceStore, tableOf(top))); err == nil {
 				t.Error("it was accepted")
 			}
 			if diff := cmp.Diff(before, describe(t, outside)); diff != "" {
@@ -234,32 +266,55 @@ func TestACraftedArchiveWritesNothingOutside(t *testing.T) {
 			}
 		})
 	}
+	pieceStore, _ := newPieceStore(t)
+	if _, err := unpack(t, pieceStore, craft(t, pieceStore, tableOf(dirOf(".", link, file("sound", 0, 7))))); err != nil {
+		t.Errorf("a sound archive was refused: %v", err)
+	}
 }
 
-func FuzzRecords(f *testing.F) {
-	var seed []byte
-	for _, r := range []record{
-		{kind: directory, path: "a", mode: 0o755}, {kind: file, path: "a/b", mode: 0o644, data: []byte("text")}, {kind: symlink, path: "c", data: []byte("..")},
-		{kind: hardLink, path: "d", data: []byte("a/b")}, {kind: extent, path: "e", offset: 9, data: []byte("end")}, {kind: pipe, path: "f"},
-	} {
-		seed = append(r.appendHeader(seed, len(r.data)), r.data...)
-		f.Add(seed)
+func TestACommitsTableHasGitsOrderAndKeepsOnlyTrueIDs(t *testing.T) {
+	blob := func(name string) Entry {
+		return Entry{Name: name, Mode: uint32(gitops.ModeFile), ID: gitops.SHA1.Sum(gitops.Blob, []byte(name))}
 	}
-	f.Fuzz(func(t *testing.T, records []byte) {
-		const declared = 64 << 10
+	tree := func(name string, children ...Entry) Entry {
+		var listed []gitops.TreeEntry
+		for _, e := range children {
+			listed = append(listed, gitops.TreeEntry{Name: e.Name, Mode: e.GitMode(), ID: e.ID})
+		}
+		return Entry{Name: name, Mode: uint32(gitops.ModeTree), Children: children, ID: gitops.SHA1.Sum(gitops.Tree, gitops.EncodeTree(listed))}
+	}
+	top := tree(".", tree("a", blob("x")), tree("a-b", blob("x")), blob("a-b.c"), blob("a.c"), blob("a0"), tree("b", blob("y")), tree("c", blob(".git")))
+	var order []string
+	for e := range top.InGitOrder() {
+		order = append(order, e.Name)
+	}
+	if got := strings.Join(order, " "); got != "a-b.c a-b a.c a a0 b c" {
+		t.Errorf("the order is %s", got)
+	}
+	top.Child("b").Children[0].Name = "z"
+	if top.Verify(gitops.SHA1) || top.Child("a").ID == "" || top.Child("b").ID != "" || top.Child("c").ID != "" {
+		t.Errorf("after Verify: %+v", top)
+	}
+}
+
+func FuzzTable(f *testing.F) {
+	f.Add(tableOf(dirOf(".", dirOf("a", Entry{Name: "b", Mode: unix.S_IFREG | 0o644, Size: 4, Link: 1}), Entry{Name: "c", Mode: unix.S_IFLNK, Target: ".."},
+		Entry{Name: "d", Mode: unix.S_IFREG, Link: 1}, Entry{Name: "f", Mode: unix.S_IFIFO})))
+	f.Fuzz(func(t *testing.T, table []byte) {
 		parent := t.TempDir()
 		defer exec.Command("chmod", "-R", "u+rwx", parent).Run() //nolint:errcheck // the removal reports what is left
+		pieceStore, _ := newPieceStore(t)
+		a := craft(t, pieceStore, table)
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		tree, err := newTree(filepath.Join(parent, "out"), declared)
-		must(t, err)
-		defer tree.close()
-		if tree.add(records) == nil {
-			_ = tree.finish() // a refusal is a good outcome too
-		}
+		top, err := a.ParseTable(string(table))
 		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; used > 16<<20+2000*uint64(len(records)) {
-			t.Errorf("%d bytes of records took %d of memory", len(records), used)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20+20*uint64(len(table)) {
+			t.Errorf("a table of %d bytes took %d of memory", len(table), used)
+		}
+		must(t, os.Mkdir(parent+"/out", 0o700))
+		if err == nil {
+			_ = NewReader().Unpack(t.Context(), pieceStore, a, top, parent+"/out", func(int64) {}) // a refusal is a good outcome too
 		}
 		if beside, _ := os.ReadDir(parent); len(beside) != 1 {
 			t.Errorf("it wrote %v", beside)

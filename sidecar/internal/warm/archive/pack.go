@@ -5,56 +5,57 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
-	"io"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
-	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
 	"golang.org/x/sys/unix"
 
-	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
-// errChanged means that a directory changed while it was packed, so that the pieces may not belong together.
-var errChanged = errors.New("it changed while it was read")
+const (
+	// A piece of the data is from one to three grains long, and two on average. A piece of a large file is one.
+	usualGrain, fineGrain = 2 << 20, 1 << 20
+	// MaxPiece bounds the content of any piece.
+	MaxPiece = 3 * usualGrain
+)
 
-// Memory has the pieces that were made of one directory, by their entries' statuses, so that those need not be read again.
+// Memory has the pieces that were made of one directory, by their files' statuses, so that those need not be read again.
 type Memory map[string]Piece
 
-// Packer packs directories into one piece store, one after the other.
+// Packer packs archives into one piece store, one after the other.
 type Packer struct {
 	pieceStore PieceStore
 	// Sent counts the bytes that were uploaded.
 	Sent int64
 
-	mu sync.Mutex
-	// stored has the objects that can be relied on, by key, and known has the pieces among them, by their records.
+	uploading singleflight.Group
+	mu        sync.Mutex
+	// stored has the objects that can be relied on, by key, and known has the pieces among them, by their content.
 	stored map[string]store.Object
 	known  map[string]Piece
 }
 
-// NewPacker returns a packer that sends no piece which a listing of the piece store shows, unless one of the archives that
-// are there remembers another version of it.
-func NewPacker(pieceStore PieceStore, listed []store.Object, archives []Archive) *Packer {
+// NewPacker returns a packer that sends no piece which a listing of the piece store shows, unless that is another version than
+// the one that was written. It compresses nothing again that the stored archives have.
+func NewPacker(pieceStore PieceStore, listed []store.Object, written []Piece, stored []Archive) *Packer {
 	p := &Packer{pieceStore: pieceStore, stored: map[string]store.Object{}, known: map[string]Piece{}}
 	for _, object := range listed {
 		p.stored[object.Key] = object
 	}
-	for _, a := range archives {
-		for _, piece := range a.Pieces {
-			if !p.holds(piece) {
-				delete(p.stored, pieceStore.KeyOf(piece))
-			} else if a.Key == pieceStore.Keys.Name() {
-				p.known[piece.Records] = piece
+	for _, piece := range written {
+		if !p.holds(piece) {
+			delete(p.stored, pieceStore.KeyOf(piece))
+		}
+	}
+	for _, a := range stored {
+		for _, piece := range a.Pieces() {
+			if p.holds(piece) && a.Key == pieceStore.Keys.Name() {
+				p.known[piece.Content] = piece
 			}
 		}
 	}
@@ -68,202 +69,192 @@ func (p *Packer) holds(piece Piece) bool {
 
 // Intact reports whether all of an archive is in the piece store as it was written, under the piece store's key.
 func (p *Packer) Intact(a Archive) bool {
-	return a.Key == p.pieceStore.Keys.Name() && !slices.ContainsFunc(a.Pieces, func(piece Piece) bool { return !p.holds(piece) })
+	return len(a.Table) > 0 && a.Key == p.pieceStore.Keys.Name() && !slices.ContainsFunc(a.Pieces(), func(piece Piece) bool { return !p.holds(piece) })
 }
 
-// run is the entries of one piece.
+// item is an entry on its way into an archive.
+type item struct {
+	Entry
+	// path is relative to the top, which is itself ".". Children counts the items directly beneath it.
+	path     string
+	children int
+	// twin, if not nil, is the first name of a file that has several.
+	twin *item
+	// hot says that the file goes before all others in the data.
+	hot bool
+}
+
+// extent is the part of a file that lies in one piece.
+type extent struct {
+	*item
+	from, length int64
+}
+
+// source is all that goes into one archive.
+type source struct {
+	// items are in the table's order.
+	items  []*item
+	grain  int64
+	sought []string
+	// read fills in a piece's content, which is all zeros so far. Calls may overlap.
+	read func(extents []extent, content []byte) error
+}
+
+// run is the extents of one piece.
 type run struct {
-	entries []entry
-	weight  int64
+	extents []extent
+	length  int64
 	// status and piece are set once it is stored.
 	status string
 	piece  Piece
 }
 
-// Pack stores a directory, which must still be as surveyed when that is done. It brings memory up to date,
-// with what it has stored even if it fails.
-func (p *Packer) Pack(ctx context.Context, source Dir, survey Survey, memory Memory) (Archive, error) {
-	// The kernel's clock moves in ticks, and a second write within one would not show.
-	const tick = 20 * time.Millisecond
-	time.Sleep(min(tick, time.Until(survey.Changed.Add(tick))))
-	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(cores()), zstd.WithWindowSize(2<<20), zstd.WithEncoderCRC(false), zstd.WithSingleSegment(true))
-	if err != nil {
-		return Archive{}, err
-	}
+// packing is the making of one archive.
+type packing struct {
+	*Packer
+	source
+	memory  Memory
+	encoder *zstd.Encoder
+	buffers *buffers
+}
+
+// pack returns the pieces that it has stored by their statuses, even if it fails.
+func (p *Packer) pack(ctx context.Context, s source, memory Memory) (Archive, Memory, error) {
+	encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(cores()), zstd.WithWindowSize(2<<20), // the options are valid
+		zstd.WithEncoderCRC(false), zstd.WithSingleSegment(true))
+	k := &packing{Packer: p, source: s, memory: memory, encoder: encoder, buffers: newBuffers(cores())}
 	const uploads = 4 // that wait for the store while the cores are busy
-	group, groupCtx := errgroup.WithContext(ctx)
+	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(cores() + uploads)
-	buffers := newBuffers(cores())
-	var runs []*run
-	err = source.cut(groupCtx, func(r *run) {
-		runs = append(runs, r)
-		group.Go(func() error { return p.store(groupCtx, source, r, memory, encoder, buffers) })
-	})
-	if groupErr := group.Wait(); groupErr != nil {
-		err = groupErr
+	runs := s.cut()
+	for _, r := range runs {
+		group.Go(func() error { return k.storeRun(ctx, r) })
 	}
-	if after, afterErr := source.Survey(ctx); errors.Is(afterErr, os.ErrNotExist) || afterErr == nil && after.Status != survey.Status {
-		err = errChanged
-	} else if err == nil {
-		err = afterErr
+	a, made := Archive{Key: p.pieceStore.Keys.Name()}, Memory{}
+	var table tableWriter
+	for _, it := range s.items {
+		table.add(&it.Entry, it.children)
+		a.Bytes += weigh(&it.Entry)
 	}
-	if err == nil {
-		clear(memory)
+	chunks := slices.Collect(slices.Chunk(table.data, usualGrain))
+	a.Table = make([]Piece, len(chunks))
+	for i, chunk := range chunks {
+		group.Go(func() error {
+			return k.store(ctx, &a.Table[i], func([]byte) ([]byte, error) { return chunk, nil })
+		})
 	}
-	a := Archive{Key: p.pieceStore.Keys.Name()}
+	err := group.Wait()
 	for _, r := range runs {
 		if r.status != "" {
-			memory[r.status] = r.piece
+			made[r.status] = r.piece
 		}
-		a.Pieces, a.Bytes = append(a.Pieces, r.piece), a.Bytes+r.weight
+		r.piece.Hot = r.extents[0].hot
+		a.Data = append(a.Data, r.piece)
 	}
-	return a, err
+	return a, made, err
 }
 
-// cut walks the directory, and divides it into runs.
-func (s Dir) cut(ctx context.Context, emit func(*run)) error {
-	r := &run{}
+// cut gives each file its offset, and divides the data into runs.
+func (s source) cut() (runs []*run) {
+	r, offset := &run{}, int64(0)
 	end := func() {
-		if len(r.entries) > 0 {
-			emit(r)
-			r = &run{}
+		if r.length > 0 {
+			runs, r = append(runs, r), &run{}
 		}
 	}
-	err := s.walk(ctx, func(whole *entry) error {
-		for e := *whole; e.offset == 0 || e.offset < whole.size; e.offset += extentSize {
-			if whole.size > extentSize {
-				e.kind, e.size = extent, min(extentSize, whole.size-e.offset)
+	for _, hot := range []bool{true, false} {
+		for _, it := range s.items {
+			if it.hot != hot || it.twin != nil || it.Kind() != unix.S_IFREG {
+				continue
 			}
-			weight := weigh(e.path, e.size+int64(len(e.data)))
-			if r.weight+weight > maxWeight {
-				end()
-			}
-			r.entries, r.weight = append(r.entries, e), r.weight+weight
-			if r.weight >= minWeight && e.endsRun(weight) {
-				end()
+			it.Offset, offset = offset, offset+Padded(it.Size)
+			for from := int64(0); from < it.Size; from += s.grain {
+				x := extent{item: it, from: from, length: min(s.grain, it.Size-from)}
+				r.extents, r.length = append(r.extents, x), r.length+Padded(x.length)
+				if r.length > 2*s.grain || r.length >= s.grain && x.endsRun(s.grain) {
+					end()
+				}
 			}
 		}
-		return nil
-	})
-	if err == nil {
 		end()
 	}
-	return err
+	return runs
 }
 
-// endsRun picks entries by their names, each with a chance in proportion to its weight.
-func (e *entry) endsRun(weight int64) bool {
-	sum := sha256.Sum256(strconv.AppendInt([]byte(e.path), e.offset, 10))
-	return int64(binary.LittleEndian.Uint32(sum[:])%meanWeight) < weight
+// endsRun picks extents by their names, each with a chance in proportion to its length.
+func (x extent) endsRun(grain int64) bool {
+	sum := sha256.Sum256(strconv.AppendInt([]byte(x.path), x.from, 10))
+	return int64(binary.LittleEndian.Uint32(sum[:]))%(grain/2) < Padded(x.length)
 }
 
-// store makes sure that the piece store has a run's piece.
-func (p *Packer) store(ctx context.Context, source Dir, r *run, memory Memory, encoder *zstd.Encoder, buffers buffers) error {
+// storeRun makes sure that the piece store has a run's piece.
+func (k *packing) storeRun(ctx context.Context, r *run) error {
 	sum := sha256.New()
-	for i := range r.entries {
-		r.entries[i].addTo(sum)
+	for _, x := range r.extents {
+		x.addTo(sum, x.from)
 	}
 	status := string(sum.Sum(nil))
-	piece, found := memory[status]
-	p.mu.Lock()
-	found = found && p.holds(piece)
-	p.mu.Unlock()
+	piece, found := k.memory[status]
+	k.mu.Lock()
+	found = found && k.holds(piece)
+	k.mu.Unlock()
 	if !found {
-		var compressed []byte
-		err := buffers.with(ctx, func(buffer []byte) error {
-			records, err := source.read(r.entries, buffer)
-			if err == nil {
-				piece, compressed = p.compress(source, records, encoder)
-			}
-			return err
+		err := k.store(ctx, &piece, func(buffer []byte) ([]byte, error) {
+			content := buffer[:r.length]
+			clear(content)
+			return content, k.read(r.extents, content)
 		})
-		if err == nil && compressed != nil {
-			err = p.upload(ctx, &piece, compressed)
-		}
 		if err != nil {
 			return err
 		}
 	}
-	r.entries, r.status, r.piece = nil, status, piece
+	r.status, r.piece = status, piece
 	return nil
 }
 
-// compress returns no bytes for a piece that the piece store has.
-func (p *Packer) compress(source Dir, records []byte, encoder *zstd.Encoder) (Piece, []byte) {
-	sum := digest(records)
-	piece, found := p.known[sum]
-	piece.Mentions = slices.ContainsFunc(source.Sought, func(text string) bool { return bytes.Contains(records, []byte(text)) })
-	if found {
-		return piece, nil
+// store describes the content that fill returns, and uploads it unless the piece store has it.
+func (k *packing) store(ctx context.Context, piece *Piece, fill func(buffer []byte) ([]byte, error)) error {
+	var compressed []byte
+	err := k.buffers.with(ctx, func(buffer []byte) error {
+		content, err := fill(buffer)
+		if err != nil {
+			return err
+		}
+		sum := digest(content)
+		if *piece = k.known[sum]; piece.Name == "" {
+			compressed = k.encoder.EncodeAll(content, make([]byte, 0, len(content)/4))
+			*piece = Piece{Name: digest([]byte(k.pieceStore.Keys.Name()), compressed), Content: sum, Length: int64(len(content))}
+		}
+		piece.Hot, piece.Mentions = false, slices.ContainsFunc(k.sought, func(text string) bool { return bytes.Contains(content, []byte(text)) })
+		return nil
+	})
+	if err != nil || compressed == nil {
+		return err
 	}
-	compressed := encoder.EncodeAll(records, make([]byte, 0, len(records)/4))
-	piece.Name, piece.Records = digest([]byte(p.pieceStore.Keys.Name()), compressed), sum
-	return piece, compressed
+	return k.upload(ctx, piece, compressed)
 }
 
 // upload skips a piece that an interrupted packer has left in the piece store.
 func (p *Packer) upload(ctx context.Context, piece *Piece, compressed []byte) error {
-	sealed, err := p.pieceStore.Keys.Seal(compressed)
-	if err != nil {
-		return err
-	}
-	key, size := p.pieceStore.KeyOf(*piece), int64(len(sealed))
-	p.mu.Lock()
-	object := p.stored[key]
-	p.mu.Unlock()
-	if object.Size != size {
-		if object.Version, err = p.pieceStore.Store.Put(ctx, key, bytes.NewReader(sealed), size); err != nil {
-			return err
-		}
+	key := p.pieceStore.KeyOf(*piece)
+	// Two runs may have the same content, and a second write would give the object another version.
+	object, err, _ := p.uploading.Do(key, func() (any, error) {
+		sealed, err := p.pieceStore.Keys.Seal(compressed)
 		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.stored[key], p.Sent = store.Object{Key: key, Size: size, Version: object.Version}, p.Sent+size
-	}
-	piece.Size, piece.Version = size, object.Version
-	return nil
-}
-
-// read appends the entries' records.
-func (s Dir) read(entries []entry, to []byte) ([]byte, error) {
-	for _, e := range entries {
-		if e.kind != file && e.kind != extent {
-			to = append(e.appendHeader(to, len(e.data)), e.data...)
-			continue
+		object := p.stored[key]
+		p.mu.Unlock()
+		if err != nil || object.Size == int64(len(sealed)) {
+			return object, err
 		}
-		start := len(to)
-		to = append(e.appendHeader(to, int(e.size)), make([]byte, e.size)...)
-		content := to[len(to)-int(e.size):]
-		if err := s.readFile(e, content); err != nil {
-			return nil, err
+		object = store.Object{Key: key, Size: int64(len(sealed))}
+		if object.Version, err = p.pieceStore.Store.Put(ctx, key, bytes.NewReader(sealed), object.Size); err == nil {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.stored[key], p.Sent = object, p.Sent+object.Size
 		}
-		if e.kind == file && isGitConfig(e.path) { // pip, for one, clones into an environment
-			content = exclude.ScrubGitConfig(content)
-			to = append(e.appendHeader(to[:start], len(content)), content...)
-		}
-	}
-	return to, nil
-}
-
-func isGitConfig(rel string) bool {
-	name := path.Base(rel)
-	return (name == "config" || name == "config.worktree") && strings.Contains(rel, ".git/")
-}
-
-func (s Dir) readFile(e entry, content []byte) error {
-	fd, err := unix.Open(filepath.Join(s.Path, e.path), unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return s.failed("open", e.path, err)
-	}
-	defer unix.Close(fd)
-	for done := 0; done < len(content); {
-		n, err := unix.Pread(fd, content[done:], e.offset+int64(done))
-		if err == nil && n == 0 {
-			err = io.ErrUnexpectedEOF
-		}
-		if err != nil {
-			return s.failed("read", e.path, err)
-		}
-		done += n
-	}
-	return nil
+		return object, err
+	})
+	stored, _ := object.(store.Object)
+	piece.Size, piece.Version = stored.Size, stored.Version
+	return err
 }

@@ -1,86 +1,252 @@
 package archive
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path"
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/tuck/tuck/gitops"
 )
 
-// downloads is how many pieces are on their way at once. It hides a distant store's delay.
-const downloads = 12
-
-// Unpacker unpacks archives, several at once, within one bound on memory. It is safe for concurrent use.
-type Unpacker struct {
-	decoder         *zstd.Decoder
-	stored, records buffers
+// placed is an entry, with the path of the directory that it goes in.
+type placed struct {
+	dir string
+	*Entry
 }
 
-// NewUnpacker returns an unpacker.
-func NewUnpacker() *Unpacker {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(cores()), zstd.WithDecodeAllCapLimit(true)) // the options are valid
-	return &Unpacker{decoder: decoder, stored: newBuffers(downloads), records: newBuffers(cores() + 1)}
+func (p placed) path() string { return path.Join(p.dir, p.Name) }
+
+func (p placed) failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("write %.200q: %w", p.path(), err)
 }
 
-// Unpack makes the directory dir, which must not exist. It tells advance of the stored bytes that it has dealt with.
-// After a failure, what it has made is for the caller to remove.
-func (u *Unpacker) Unpack(ctx context.Context, pieceStore PieceStore, a Archive, dir string, advance func(int64)) error {
-	t, err := newTree(dir, a.Bytes)
-	if err != nil {
+// unpacking is a directory that is being filled. Until its last piece is in it holds only directories and files, so no
+// path in it can lead out of it; the links come last, and each has a name of its own. That allows plain system calls, of
+// which an [os.Root] would make several for each one here.
+type unpacking struct {
+	fd      int
+	offsets []int64
+	// masked are the permission bits that the umask takes from a new file.
+	masked uint32
+	// files has the files that have content in each piece. Later has all that finish deals with, each directory before its own.
+	files [][]placed
+	later []placed
+	// firstNames has the first path of each file that has several.
+	firstNames map[uint32]string
+}
+
+// Unpack writes the entries beneath top, which are all or some of an archive's, into a directory that has none of their
+// names. An entry with an ID is checked against it, gets the present time, and is told its status. Advance hears of the stored
+// bytes that have been dealt with. After a failure, what has been made is for the caller to remove.
+func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *Entry, dir string, advance func(int64)) (err error) {
+	u := &unpacking{offsets: a.Offsets(), files: make([][]placed, len(a.Data)), firstNames: map[uint32]string{}, masked: 0o7000 | umask()}
+	if u.fd, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {
+		return &os.PathError{Op: "open", Path: dir, Err: err}
+	}
+	defer unix.Close(u.fd)
+	if err := u.prepare(ctx, ".", top); err != nil {
 		return err
 	}
-	defer t.close()
 	// Neighbouring pieces fill the same directories, and the kernel adds one name at a time to each.
-	pieces := slices.SortedFunc(slices.Values(a.Pieces), func(a, b Piece) int { return strings.Compare(a.Name, b.Name) })
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(downloads)
-	for _, piece := range pieces {
+	order := make([]int, len(a.Data))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(i, j int) int { return strings.Compare(a.Data[i].Name, a.Data[j].Name) })
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(Downloads)
+	for _, i := range order {
 		group.Go(func() error {
-			defer advance(piece.Size)
-			return u.stored.with(ctx, func(buffer []byte) error {
-				compressed, err := pieceStore.download(ctx, a.Key, piece, buffer)
-				if err != nil {
-					return err
-				}
-				return u.records.with(ctx, func(buffer []byte) error {
-					records, err := u.decoder.DecodeAll(compressed, buffer)
-					if err != nil {
-						return fmt.Errorf("decompress the piece %.12q: %w", piece.Name, err)
-					}
-					return t.add(records)
-				})
-			})
+			defer advance(a.Data[i].Size)
+			if len(u.files[i]) == 0 {
+				return nil
+			}
+			return r.Read(groupCtx, from, a, a.Data[i], func(content []byte) error { return u.writePiece(i, content) })
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	return t.finish()
+	for _, p := range slices.Backward(u.later) {
+		if err := u.finish(p); err != nil {
+			return p.failed(err)
+		}
+	}
+	if top.ID != "" {
+		return nil
+	}
+	return u.settle(".", top)
 }
 
-// download returns a piece's compressed records.
-func (d PieceStore) download(ctx context.Context, keyName string, piece Piece, buffer []byte) ([]byte, error) {
-	what := fmt.Sprintf("the piece %.12q", piece.Name)
-	body, _, err := d.Store.Get(ctx, d.KeyOf(piece))
+// umask reads it where that takes no change to it, which other goroutines would notice.
+func umask() (mask uint32) {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, rest, _ := strings.Cut(string(status), "Umask:")
+	if _, err := fmt.Sscanf(strings.TrimSpace(rest), "%o", &mask); err != nil {
+		return 0o777
+	}
+	return mask
+}
+
+// prepare makes the directories and the empty files beneath one, and sorts the other files by their pieces.
+func (u *unpacking) prepare(ctx context.Context, rel string, dir *Entry) error {
+	for i := range dir.Children {
+		p := placed{rel, &dir.Children[i]}
+		first, end := Span(u.offsets, p.Offset, p.Size)
+		var err error
+		switch _, twin := u.firstNames[p.Link]; {
+		case p.IsDir():
+			u.later = append(u.later, p)
+			if err = p.failed(unix.Mkdirat(u.fd, p.path(), 0o777)); err == nil {
+				err = u.prepare(ctx, p.path(), p.Entry)
+			}
+		case p.Kind() != unix.S_IFREG || twin:
+			u.later = append(u.later, p)
+		case p.Size == 0:
+			err = p.failed(u.writeFile(u.fd, p.path(), p.Entry, nil, 0))
+		case end-first > 1:
+			u.later = append(u.later, p)
+			fallthrough
+		default:
+			for piece := first; piece < end; piece++ {
+				u.files[piece] = append(u.files[piece], p)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if p.Link != 0 && u.firstNames[p.Link] == "" {
+			u.firstNames[p.Link] = p.path()
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (u *unpacking) writePiece(piece int, content []byte) (err error) {
+	dir, fd, start := "", -1, u.offsets[piece]
+	defer func() { _ = unix.Close(fd) }()
+	for _, p := range u.files[piece] {
+		if p.dir != dir {
+			_ = unix.Close(fd)
+			if fd, err = unix.Openat(u.fd, p.dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+				return p.failed(err)
+			}
+			dir = p.dir
+		}
+		from, to := max(p.Offset, start), min(p.Offset+p.Size, u.offsets[piece+1])
+		if err := u.writeFile(fd, p.Name, p.Entry, content[from-start:to-start], from-p.Offset); err != nil {
+			return p.failed(err)
+		}
+	}
+	return nil
+}
+
+var zeros [64 << 10]byte
+
+// writeFile writes all of a file, or else the part of it at an offset. Finish completes a file that came in parts.
+func (u *unpacking) writeFile(dir int, name string, e *Entry, data []byte, offset int64) error {
+	whole, flags, mode := int64(len(data)) == e.Size, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, uint32(0o600)
+	if whole {
+		flags, mode = flags|unix.O_EXCL, e.Mode&0o777
+	}
+	if whole && e.ID != "" && gitops.FormatOf(e.ID).Sum(gitops.Blob, data) != e.ID {
+		return errNotItsBlob
+	}
+	fd, err := unix.Openat(dir, name, flags, mode)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer body.Close()
-	plain, err := d.Keys.Decrypt(body, what)
+	for done := 0; done < len(data) && err == nil; {
+		// A stretch of zeros stays a hole. The last stretch is written in any case, since it gives the file its size.
+		end := min(len(data), done+len(zeros))
+		n := end - done
+		if end == len(data) && bytes.Equal(data[done:], zeros[:n]) && n > 1 {
+			n--
+		} else if end == len(data) || !bytes.Equal(data[done:end], zeros[:]) {
+			n, err = unix.Pwrite(fd, data[done:end], offset+int64(done))
+		}
+		done += n
+	}
+	if err == nil && whole && e.Mode&u.masked != 0 {
+		err = unix.Fchmod(fd, e.Mode&0o7777)
+	}
+	if err == nil && whole && e.ID != "" {
+		err = noteStatus(fd, "", e)
+	}
+	if err = errors.Join(err, unix.Close(fd)); err != nil || !whole || e.ID != "" {
+		return err
+	}
+	return setTime(dir, name, e.Mtime)
+}
+
+var errNotItsBlob = errors.New("it does not match its ID")
+
+func setTime(dir int, name string, mtime int64) error {
+	return unix.UtimesNanoAt(dir, name, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, unix.NsecToTimespec(mtime)}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func noteStatus(dir int, name string, e *Entry) error {
+	var st unix.Stat_t
+	err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
+	e.Inode, e.Mtime, e.Ctime = st.Ino, st.Mtim.Nano(), st.Ctim.Nano()
+	return err
+}
+
+// finish makes a link or a pipe, or completes a directory or a file that came in parts.
+func (u *unpacking) finish(p placed) (err error) {
+	rel := p.path()
+	switch first := u.firstNames[p.Link]; {
+	case p.Link != 0 && first != rel:
+		return unix.Linkat(u.fd, first, u.fd, rel, 0)
+	case p.Kind() == unix.S_IFLNK:
+		err = unix.Symlinkat(p.Target, u.fd, rel)
+	case p.Kind() == unix.S_IFIFO:
+		err = unix.Mkfifoat(u.fd, rel, 0o600)
+	case p.Kind() == unix.S_IFREG && p.ID != "":
+		err = u.checkBlob(rel, p.Entry)
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	n, err := io.ReadFull(plain, buffer[:cap(buffer)])
-	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("read %s: %w", what, err)
+	return u.settle(rel, p.Entry)
+}
+
+func (u *unpacking) checkBlob(rel string, e *Entry) error {
+	fd, err := unix.Openat(u.fd, rel, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
 	}
-	if digest([]byte(keyName), buffer[:n]) != piece.Name {
-		return nil, fmt.Errorf("%s is damaged", what)
+	f, sum := os.NewFile(uintptr(fd), rel), gitops.FormatOf(e.ID).Hasher(gitops.Blob, e.Size)
+	defer f.Close()
+	if _, err := io.Copy(sum, f); err != nil || gitops.ID(sum.Sum(nil)) == e.ID {
+		return err
 	}
-	return buffer[:n], nil
+	return errNotItsBlob
+}
+
+// settle gives an entry its time and its mode.
+func (u *unpacking) settle(rel string, e *Entry) (err error) {
+	if e.ID == "" {
+		err = setTime(u.fd, rel, e.Mtime)
+	}
+	// A directory of a commit keeps the set-group-ID bit that it may have inherited.
+	if err == nil && e.Kind() != unix.S_IFLNK && (!e.IsDir() || e.ID == "" || e.Mode&0o777 != 0o777&^u.masked) {
+		err = unix.Fchmodat(u.fd, rel, e.Mode&0o7777, 0)
+	}
+	if err == nil && e.ID != "" && !e.IsDir() {
+		err = noteStatus(u.fd, rel, e)
+	}
+	return err
 }
