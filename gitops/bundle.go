@@ -118,6 +118,9 @@ func (s *Scratch) Unbundle(ctx context.Context, bundle io.Reader, name string) e
 	if err != nil {
 		return err
 	}
+	if s.linked {
+		in = s.prefetchBases(in)
+	}
 	c := s.git("index-pack", "--stdin", "--fix-thin", "--index-version=2", "--no-rev-index", s.packPath(name, ".pack"))
 	c.stdin, c.settings = in, frugal
 	return c.run(ctx)

@@ -66,6 +66,8 @@ type Reach struct {
 	Prerequisites []ID
 	// Sent are objects that the receiver has, with all that they lead to. Those that are not here are ignored.
 	Sent []ID
+	// Beyond, if not nil, selects all the objects that the tips should lead to and the prerequisites not. It only saves time.
+	Beyond func(ID) bool
 }
 
 func (s *Scratch) walk(ctx context.Context, r Reach, flags ...string) ([]string, error) {
@@ -88,6 +90,11 @@ func (s *Scratch) walk(ctx context.Context, r Reach, flags ...string) ([]string,
 
 // Objects lists what r selects, and which of those are not here.
 func (s *Scratch) Objects(ctx context.Context, r Reach) (objects []Named, missing []ID, err error) {
+	if r.Beyond != nil {
+		if objects, missing, err := s.objectsNearby(ctx, r); err == nil {
+			return objects, missing, nil
+		}
+	}
 	lines, err := s.walk(ctx, r, "--missing=print")
 	for _, line := range lines {
 		line, absent := strings.CutPrefix(line, "?")

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"sort"
@@ -144,25 +145,37 @@ func (x *Index) UndoIDs(f Format) []ID {
 
 // Encode returns the index as a file that is neither split nor sparse.
 func (x *Index) Encode(f Format) []byte {
+	var file bytes.Buffer
+	_ = x.Write(&file, f) // a buffer takes all
+	return file.Bytes()
+}
+
+// Write is Encode with little memory.
+func (x *Index) Write(w io.Writer, f Format) error {
+	const bufferSize = 256 << 10
 	version := uint32(2)
 	if x.Version == 4 {
 		version = 4
 	} else if slices.ContainsFunc(x.Entries, func(e IndexEntry) bool { return e.Flags&^AssumeUnchanged != 0 }) {
 		version = 3
 	}
-	be := binary.BigEndian
-	data := append(make([]byte, 0, 128*len(x.Entries)), "DIRC"...)
-	data = be.AppendUint32(be.AppendUint32(data, version), uint32(len(x.Entries)))
+	be, sum := binary.BigEndian, f.hash()
+	data := be.AppendUint32(be.AppendUint32([]byte("DIRC"), version), uint32(len(x.Entries)))
 	previous := ""
-	for _, e := range x.Entries {
-		data, previous = e.append(data, version, previous), e.Path
+	for i := range x.Entries {
+		if data, previous = x.Entries[i].append(data, version, previous), x.Entries[i].Path; len(data) >= bufferSize {
+			if _, err := io.MultiWriter(sum, w).Write(data); err != nil {
+				return err
+			}
+			data = data[:0]
+		}
 	}
 	if len(x.Undo) > 0 {
 		data = append(be.AppendUint32(append(data, "REUC"...), uint32(len(x.Undo))), x.Undo...)
 	}
-	sum := f.hash()
 	sum.Write(data)
-	return sum.Sum(data)
+	_, err := w.Write(sum.Sum(data))
+	return err
 }
 
 func (e *IndexEntry) append(data []byte, version uint32, previous string) []byte {

@@ -161,7 +161,9 @@ func (d IndexDiff) Apply(f Format, files []IndexEntry) ([]IndexEntry, error) {
 		files = slices.DeleteFunc(files, func(e IndexEntry) bool { return replaced[e.Path] })
 	}
 	x := Index{Entries: append(files, added...)}
-	slices.SortStableFunc(x.Entries, compareIndexEntries) // it is quick where little is out of order
+	if !slices.IsSortedFunc(x.Entries, compareIndexEntries) {
+		slices.SortStableFunc(x.Entries, compareIndexEntries) // it is quick where little is out of order
+	}
 	for _, record := range records(string(d.Flags), "\x00") {
 		number, path, _ := strings.Cut(record, "\t")
 		flags, err := strconv.ParseUint(number, 10, 3)
@@ -171,12 +173,15 @@ func (d IndexDiff) Apply(f Format, files []IndexEntry) ([]IndexEntry, error) {
 		}
 		e.Flags = Flags(flags)
 	}
-	for _, e := range x.Entries {
-		for name := range strings.SplitSeq(e.Path, "/") {
-			if name == "" || name == "." || name == ".." || strings.EqualFold(name, ".git") {
-				return nil, fmt.Errorf("%w: path %.200q", ErrBadIndex, e.Path)
+	checked := "" // a directory, with its slash
+	for i := range x.Entries {
+		path := x.Entries[i].Path
+		for name := range strings.SplitSeq(strings.TrimPrefix(path, checked), "/") {
+			if name == "" || name[0] == '.' && (name == "." || name == ".." || strings.EqualFold(name, ".git")) {
+				return nil, fmt.Errorf("%w: path %.200q", ErrBadIndex, path)
 			}
 		}
+		checked = path[:strings.LastIndexByte(path, '/')+1]
 	}
 	return x.Entries, nil
 }

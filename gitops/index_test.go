@@ -49,7 +49,7 @@ func TestAnIndexSurvivesItsDiffAsGitSeesIt(t *testing.T) {
 func TestAnIndexDiffCannotNameAPathOutsideTheWorktree(t *testing.T) {
 	for _, path := range []string{"../x", "/x", "a//b", ".git/config", "a/.GIT/b", ""} {
 		diff := IndexDiff{Info: []byte("100644 " + SHA1.Sum(Blob, nil).String() + " 0\t" + path + "\x00")}
-		if _, err := diff.Apply(SHA1, &Listing{}); err == nil {
+		if _, err := diff.Apply(SHA1, nil); err == nil {
 			t.Errorf("%q was accepted", path)
 		}
 	}
@@ -94,7 +94,7 @@ func FuzzIndex(f *testing.F) {
 func FuzzIndexDiff(f *testing.F) {
 	f.Add([]byte("100644 "+SHA1.Sum(Blob, nil).String()+" 0\ta\x00"), []byte("4\ta\x00"))
 	f.Fuzz(func(t *testing.T, info, flags []byte) {
-		entries, err := IndexDiff{info, flags}.Apply(SHA1, &Listing{})
+		entries, err := IndexDiff{info, flags}.Apply(SHA1, nil)
 		for _, e := range entries {
 			if err != nil || !filepath.IsLocal(e.Path) {
 				t.Fatalf("got %q, %v", e.Path, err)

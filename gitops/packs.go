@@ -9,8 +9,13 @@ import (
 )
 
 // WritePacks writes the history of tip, less that of the commits in had, to dir as packs with their indexes. They hold
-// no other object, and need none to be read.
+// no other object, and need none to be read. The commits and the trees come first, so that reading them takes little of a pack.
 func (s *Scratch) WritePacks(ctx context.Context, dir string, tip ID, had []ID) error {
+	// Git sorts objects by their types only from the first tagged one on.
+	const tag = "refs/tags/packed"
+	if err := errors.Join(os.MkdirAll(filepath.Join(s.Dir, "refs", "tags"), 0o777), s.write(tag, tip.String()+"\n")); err != nil {
+		return err
+	}
 	c := s.git("pack-objects", "-q", "--revs", "--non-empty", "--delta-base-offset", "--index-version=2", "--window-memory=64m", filepath.Join(dir, "pack"))
 	c.stdin = strings.NewReader(tip.String() + "\n" + idLines("^", had, ""))
 	c.settings = append([]Setting{{"pack.writeReverseIndex", "false"}}, frugal...)
@@ -29,6 +34,7 @@ func (s *Scratch) AdoptPacks(dir string, names []string, tips []ID) ([]string, e
 
 // LinkPacks is AdoptPacks for files that stay where they are. A later call may say that they have moved.
 func (s *Scratch) LinkPacks(dir string, names []string, tips []ID) ([]string, error) {
+	s.linked = true
 	return s.addPacks(names, tips, func(name, path string) error {
 		return errors.Join(os.RemoveAll(path), os.Symlink(filepath.Join(dir, name), path))
 	})

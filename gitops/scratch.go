@@ -20,6 +20,8 @@ type Scratch struct {
 	access []Setting
 	// borrowed is the directory of the user's objects, or "".
 	borrowed string
+	// linked means that some of its packs lie elsewhere, and may be slow to read.
+	linked bool
 }
 
 // NewScratch opens the scratch repository at dir, and creates it if need be.

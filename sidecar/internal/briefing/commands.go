@@ -21,12 +21,13 @@ var homeTools = []struct {
 }
 
 // homeCommands returns what brings back the things that a workspace's projects keep in home's caches, which no wake has. It looks
-// two levels down, and beside the caches.
-func homeCommands(workspace string, caches []string) (commands []brief.Cache) {
+// beside the lock files up to two levels down, and beside the caches.
+func homeCommands(workspace string, caches, locks []string) (commands []brief.Cache) {
 	files, dirs := os.DirFS(workspace), []string{"."}
-	for _, pattern := range []string{"*/*.lock", "*/*/*.lock"} {
-		locks, _ := fs.Glob(files, pattern) // the patterns are sound
-		caches = append(caches, slices.DeleteFunc(locks, func(lock string) bool { return strings.HasPrefix(lock, ".") || strings.Contains(lock, "node_modules/") })...)
+	for _, lock := range locks {
+		if strings.Count(lock, "/") <= 2 && !strings.HasPrefix(lock, ".") && !strings.Contains(lock, "node_modules/") {
+			caches = append(caches, lock)
+		}
 	}
 	for _, rel := range caches {
 		dirs = append(dirs, path.Dir(rel))

@@ -26,7 +26,7 @@ func (m memory) Put(key string, value any) (err error) {
 
 func takeOnce(t *testing.T, db memory, now time.Time, parts ...string) api.Briefing {
 	t.Helper()
-	given, err := New(db).Take(now)
+	given, err := New(db, noneDropped).Take(now)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func takeOnce(t *testing.T, db memory, now time.Time, parts ...string) api.Brief
 			t.Errorf("the prompt lacks %q, or has it too early:\n%s", part, given.Prompt)
 		}
 	}
-	if again, err := New(db).Take(now); api.CodeOf(err) != api.CodeNoPrompt {
+	if again, err := New(db, noneDropped).Take(now); api.CodeOf(err) != api.CodeNoPrompt {
 		t.Errorf("taken again: %+v, %v", again, err)
 	}
 	return given
@@ -46,12 +46,12 @@ func takeOnce(t *testing.T, db memory, now time.Time, parts ...string) api.Brief
 func TestPromptsAreGivenOnceWithTheirAgeAsOfThen(t *testing.T) {
 	db, saved := memory{}, time.Now()
 	wake := brief.Wake{Point: brief.Point{ID: "slept", Time: saved, Branch: "caf\xe9"}, Now: saved}
-	if err := New(db).Woke(api.Briefing{Snapshot: "slept", Agent: api.AgentFresh, Prompt: "first words"}, wake, ""); err != nil {
+	if err := New(db, noneDropped).Woke(api.Briefing{Snapshot: "slept", Agent: api.AgentFresh, Prompt: "first words"}, wake, ""); err != nil {
 		t.Fatal(err)
 	}
 	for _, unfinished := range []bool{true, false} {
 		rewind := brief.Rewind{At: saved.Add(time.Hour), Point: brief.Point{ID: "back"}, Turn: 7, Undo: "undo", Unfinished: unfinished}
-		if err := New(db).Rewound(rewind); err != nil {
+		if err := New(db, noneDropped).Rewound(rewind); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -59,7 +59,7 @@ func TestPromptsAreGivenOnceWithTheirAgeAsOfThen(t *testing.T) {
 	if given.Agent != api.AgentFresh || strings.Contains(given.Prompt, "cut off") {
 		t.Errorf("given %+v", given)
 	}
-	if latest, err := New(db).Latest(); err != nil || !strings.Contains(latest.Prompt, "rewound (just now)") {
+	if latest, err := New(db, noneDropped).Latest(); err != nil || !strings.Contains(latest.Prompt, "rewound (just now)") {
 		t.Errorf("the latest is %+v, %v", latest, err)
 	}
 }
@@ -67,3 +67,5 @@ func TestPromptsAreGivenOnceWithTheirAgeAsOfThen(t *testing.T) {
 func TestAPromptThatTheFirstReleaseKeptIsGivenOnce(t *testing.T) {
 	takeOnce(t, memory{"wake": []byte(`{"snapshot":"s","agent":"resume","prompt":"Carry on."}`)}, time.Now(), "Carry on.")
 }
+
+func noneDropped(func(api.Skip) error) error { return nil }

@@ -78,7 +78,7 @@ func OfWake(restored wake.Result) brief.Wake {
 			known.Caches = append(known.Caches, cache)
 		}
 	}
-	known.Caches, known.Commands = append(known.Caches, selfFilling...), homeCommands(restored.Places.Workspace, caches)
+	known.Caches, known.Commands = append(known.Caches, selfFilling...), homeCommands(restored.Places.Workspace, caches, restored.Locks)
 	return known
 }
 

@@ -21,7 +21,7 @@ func (r *Repository) DropPayloads(ctx context.Context) error {
 	if err := r.Scratch.KeepPacks(func(string) bool { return false }); err != nil {
 		return err
 	}
-	_, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: r.ownTips(), Prerequisites: r.Prerequisites})
+	_, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: r.ownTips(), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
 	if err == nil && len(missing) > 0 && !r.partial() {
 		return Mismatch("the restored repository lacks object %s", missing[0])
 	}
@@ -30,7 +30,7 @@ func (r *Repository) DropPayloads(ctx context.Context) error {
 
 // packHistory copies the repository's own objects out of the payloads, and leaves behind those that only tuck made.
 func (r *Repository) packHistory(ctx context.Context) error {
-	objects, _, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: gitops.Distinct(r.ownTips(), []gitops.ID{r.Staged}), Prerequisites: r.Prerequisites})
+	objects, _, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: gitops.Distinct(r.ownTips(), []gitops.ID{r.Staged}), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
 	if err != nil {
 		return Damaged(ctx, err)
 	}

@@ -61,6 +61,8 @@ type Mirror struct {
 
 	order     FetchOptions
 	readBytes int64
+	// ahead has the payloads that are downloaded before their turn.
+	ahead map[string]*snapshot.Download
 }
 
 // Repository is one of a snapshot's repositories, on this machine.
@@ -102,6 +104,7 @@ func Fetch(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror, e
 	if err != nil {
 		return nil, err
 	}
+	defer m.readAhead(ctx)()
 	err = m.each(ctx, func(ctx context.Context, r *Repository) error {
 		if order.Seed != nil {
 			if err := order.Seed(ctx, r); err != nil {

@@ -104,7 +104,10 @@ func TestHistoryComesFromWhereverItIs(t *testing.T) {
 		}},
 		"a remote that has moved": {script: `mv top.git moved.git; git init -q work; git -C work remote add origin "$PWD/moved.git"`},
 		"a seed": {script: `mv top.git seed.git`, adjust: func(w *mirrortest.World, o *mirror.FetchOptions) {
-			o.Seed = func(_ context.Context, r *mirror.Repository) { w.Sh(`cp -rn seed.git/objects "$1"`, r.Scratch.Dir) }
+			o.Seed = func(_ context.Context, r *mirror.Repository) error {
+				w.Sh(`cp -rn seed.git/objects "$1"`, r.Scratch.Dir)
+				return nil
+			}
 			delete(o.Dirs, snapshot.KeyOf("lib"))
 		}},
 		"never a doomed place": {want: api.CodeHistoryUnavailable, adjust: func(w *mirrortest.World, o *mirror.FetchOptions) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
@@ -22,17 +23,49 @@ func (s Snapshot) checkListed() error {
 	return nil
 }
 
+func (m *Mirror) wants(payload snapshot.Payload) bool {
+	return slices.ContainsFunc(payload.Bundles, func(b snapshot.Bundle) bool { return m.Find(b.Repository) != nil })
+}
+
+// readAhead begins to download the small payloads, several at once, so that a chain of them costs few round trips to the store.
+// The function that it returns ends that.
+func (m *Mirror) readAhead(ctx context.Context) (stop func()) {
+	const atOnce, largest = 8, 1 << 20
+	ctx, cancel := context.WithCancel(ctx)
+	var downloads []*snapshot.Download
+	room := int64(16 << 20)
+	m.ahead = map[string]*snapshot.Download{}
+	for _, payload := range m.Payloads {
+		if m.wants(payload) && m.order.Versions[payload.ID] == "" && payload.Size <= min(room, largest) {
+			m.ahead[payload.ID], room = m.Line.Download(ctx, payload), room-payload.Size
+			downloads = append(downloads, m.ahead[payload.ID])
+		}
+	}
+	var workers sync.WaitGroup
+	for first := range min(atOnce, len(downloads)) {
+		workers.Go(func() {
+			for i := first; i < len(downloads); i += atOnce {
+				downloads[i].Wait()
+			}
+		})
+	}
+	return func() {
+		cancel()
+		workers.Wait()
+		m.ahead = nil
+	}
+}
+
 // unpack reads the payloads, but for those that are already in the mirror and unchanged in the store.
 func (m *Mirror) unpack(ctx context.Context) error {
 	advance := progress.Step(ctx, api.Progress{Step: "download", Total: snapshot.StoredBytes(m.Payloads), Bytes: true})
 	for _, payload := range m.Payloads {
-		wanted := slices.ContainsFunc(payload.Bundles, func(b snapshot.Bundle) bool { return m.Find(b.Repository) != nil })
-		if !wanted || m.recall(payload) || m.order.Versions[payload.ID] == m.Line.PayloadVersion(payload.ID) && m.index(payload) == nil {
+		if !m.wants(payload) || m.recall(payload) || m.order.Versions[payload.ID] == m.Line.PayloadVersion(payload.ID) && m.index(payload) == nil {
 			advance(payload.Size)
 			continue
 		}
 		delete(m.order.Versions, payload.ID)
-		version, err := m.Line.ReadPayload(ctx, payload, m.order.Temp, advance, func(bundle snapshot.Bundle, data io.Reader) error {
+		version, err := m.Line.ReadPayload(ctx, payload, m.ahead[payload.ID], m.order.Temp, advance, func(bundle snapshot.Bundle, data io.Reader) error {
 			r := m.Find(bundle.Repository)
 			if r == nil {
 				return nil
@@ -128,7 +161,7 @@ func (r *Repository) inPayloads(id gitops.ID) bool {
 // checkObjects shows that the payloads and the prerequisites hold all that the snapshot names, whatever else the
 // mirror has borrowed.
 func (r *Repository) checkObjects(ctx context.Context) error {
-	objects, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: append(slices.Clone(r.Needs), r.State), Prerequisites: r.Prerequisites})
+	objects, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: append(slices.Clone(r.Needs), r.State), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
 	if err != nil {
 		return Damaged(ctx, err)
 	}

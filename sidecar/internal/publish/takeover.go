@@ -55,7 +55,10 @@ func (t *Takeover) Finish(ctx context.Context, restored api.Snapshot) {
 	p := t.publisher
 	p.side, p.base = nil, base{}
 	if t.next.From == "" && p.main.Head.Release != nil {
-		_ = p.WriteRelease(ctx) // or else the first save does
+		// The head is most likely as the fence left it.
+		if !p.Owns() || p.main.Swap(ctx, p.ownership.head(p.main)) != nil {
+			_ = p.WriteRelease(ctx) // or else the first save does
+		}
 	}
 	p.shared.Lock()
 	defer p.shared.Unlock()

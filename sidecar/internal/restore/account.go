@@ -6,10 +6,12 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
+	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
@@ -22,6 +24,24 @@ func (l *layout) holds(path string) bool {
 		rel, inside := p.relative(path)
 		return inside && p.top.Find(rel) != nil && p.top.Find(rel).Kind != fs.ModeSymlink && !p.top.LeftOut(rel)
 	})
+}
+
+// locks returns the paths of the workspace's lock files, for which a search of the disk would take long.
+func (l *layout) locks() (found []string) {
+	const suffix = ".lock"
+	for _, p := range l.inWorkspace() {
+		p.top.Walk(p.at, func(rel string, e *mirror.Entry) {
+			if strings.HasSuffix(e.Name, suffix) {
+				found = append(found, rel)
+			}
+		})
+		for i := 0; p.index != nil && i < len(p.index.Entries); i++ { // it has the directories that were not loaded
+			if rel := p.index.Entries[i].Path; strings.HasSuffix(rel, suffix) && paths.Exists(p.path(rel)) {
+				found = append(found, paths.Join(p.at, rel))
+			}
+		}
+	}
+	return sorted(found)
 }
 
 // incomplete names the outermost ignored directories that lack something for want of room or time. Where there is no

@@ -3,7 +3,7 @@ package restore
 import (
 	"context"
 	"errors"
-	"io/fs"
+	"io"
 	"path/filepath"
 	"slices"
 
@@ -54,7 +54,10 @@ func (g *gitDir) writeIndex() error {
 	if len(g.entries.Entries) == 0 && len(g.entries.Undo) == 0 {
 		return g.root.RemoveAll(g.inRoot("index"))
 	}
-	return write.Bytes(g.root.Root, g.inRoot("index"), g.entries.Encode(g.Part.Repo.Format), fs.FileMode(0o666&^g.Part.Umask))
+	return write.Replace(g.root.Root, g.inRoot("index"), func(temp string) error {
+		_, err := write.File(g.root.Root, temp, &mirror.Entry{Perm: 0o666 &^ g.Part.Umask}, func(w io.Writer) error { return g.entries.Write(w, g.Part.Repo.Format) })
+		return err
+	})
 }
 
 // point writes one of the files by which worktrees and Git directories find each other.

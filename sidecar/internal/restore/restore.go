@@ -76,6 +76,8 @@ type Result struct {
 	Removed []Setting
 	// DroppedRefs are the refs whose commits are neither saved nor on a remote.
 	DroppedRefs []DroppedRef
+	// Locks are the paths of the workspace's files that end in ".lock".
+	Locks []string
 	// Caches are those that came back.
 	Caches   []api.WarmCache
 	Warnings []string
@@ -180,7 +182,7 @@ func (r *Restorer) Apply(ctx context.Context) (Result, error) {
 	}
 	caches, cold := a.warm.Install(ctx, l.sources())
 	result.Caches, result.Warnings = caches, slices.Concat(r.warnings, l.warnings, a.plan.warnings, kept, result.Warnings, cold)
-	result.Gaps, result.Incomplete = l.gaps, l.incomplete(ctx, t)
+	result.Gaps, result.Incomplete, result.Locks = l.gaps, l.incomplete(ctx, t), l.locks()
 	result.Holds = func(path string) bool {
 		return l.holds(path) || paths.Exists(path) && paths.WithinAny(path, t.Surviving...)
 	}

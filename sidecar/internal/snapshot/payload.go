@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -9,6 +10,7 @@ import (
 	"hash"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -78,22 +80,30 @@ func (s *Spool) Finish() (Payload, error) {
 	return s.payload, err
 }
 
-// ReadPayload downloads a payload into dir and checks its digest; only then does it pass each bundle to use.
+// ReadPayload downloads a payload into dir, unless ahead has it, and checks its digest; only then does it pass each bundle to use.
 // It tells advance how many bytes arrive, and returns the payload's version in the store.
-func (l *Line) ReadPayload(ctx context.Context, p Payload, dir string, advance func(int64), use func(Bundle, io.Reader) error) (string, error) {
-	file, err := tempFile(dir)
+func (l *Line) ReadPayload(ctx context.Context, p Payload, ahead *Download, dir string, advance func(int64), use func(Bundle, io.Reader) error) (version string, err error) {
+	var stored io.ReaderAt
+	if ahead != nil {
+		ahead.Wait()
+		stored, version, err = bytes.NewReader(ahead.data.Bytes()), ahead.version, ahead.err
+		advance(p.Size)
+	} else {
+		var file *os.File
+		if file, err = tempFile(dir); err != nil {
+			return "", err
+		}
+		defer file.Close()
+		stored = file
+		version, err = l.download(ctx, p, writerFunc(func(data []byte) (int, error) {
+			advance(int64(len(data)))
+			return file.Write(data)
+		}))
+	}
 	if err != nil {
 		return "", err
 	}
-	defer file.Close()
-	version, err := l.download(ctx, p, writerFunc(func(data []byte) (int, error) {
-		advance(int64(len(data)))
-		return file.Write(data)
-	}))
-	if err != nil {
-		return "", err
-	}
-	plain, err := l.keys.decrypt(io.NewSectionReader(file, 0, p.Size), "payload "+p.ID)
+	plain, err := l.keys.decrypt(io.NewSectionReader(stored, 0, p.Size), "payload "+p.ID)
 	if err != nil {
 		return "", err
 	}
@@ -107,6 +117,22 @@ func (l *Line) ReadPayload(ctx context.Context, p Payload, dir string, advance f
 		}
 	}
 	return version, nil
+}
+
+// Download is a payload on its way into memory.
+type Download struct {
+	// Wait downloads it, or waits for the call that does.
+	Wait    func()
+	data    bytes.Buffer
+	version string
+	err     error
+}
+
+// Download prepares to read a small payload ahead of [Line.ReadPayload].
+func (l *Line) Download(ctx context.Context, p Payload) *Download {
+	d := &Download{}
+	d.Wait = sync.OnceFunc(func() { d.version, d.err = l.download(ctx, p, &d.data) })
+	return d
 }
 
 func (l *Line) download(ctx context.Context, p Payload, w io.Writer) (string, error) {

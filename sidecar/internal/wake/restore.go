@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/restore"
 	"github.com/tuck/tuck/sidecar/internal/snapshot"
+	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
 // Request says which snapshot to restore. By default it is the newest.
@@ -67,6 +69,8 @@ type restoration struct {
 	source mirror.Snapshot
 	// inUse means that the machine which had the session was never released.
 	inUse bool
+	// probe begins to try the store out, which the first write to it would wait for.
+	probe func()
 	// moves counts the times that the old machine was ahead.
 	moves int
 }
@@ -75,6 +79,9 @@ type restoration struct {
 // unfinished, so that no crash leaves a workspace without its prompt.
 func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)) error {
 	r := &restoration{Waker: w, Request: request, takeover: w.Publisher.Takeover()}
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	r.probe = sync.OnceFunc(func() { probing.Go(func() { _ = store.Supported(ctx, w.Sessions.Store) }) }) // that write hears the outcome
 	if err := r.choose(ctx); err != nil && !r.catchUpWith(ctx, err) {
 		return r.withAlternative(ctx, err)
 	}
@@ -154,6 +161,7 @@ func (r *restoration) choose(ctx context.Context) error {
 		return err
 	}
 	r.catalog, r.chosen = c, id
+	r.probe()
 	source, err := c.Snapshot(ctx, id)
 	if err == nil {
 		r.source = source

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+	"unsafe"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sync/errgroup"
@@ -117,19 +117,20 @@ func (r *Reader) Table(ctx context.Context, from PieceStore, a Archive) (string,
 	if err := a.check(); err != nil {
 		return "", err
 	}
-	parts := make([]string, len(a.Table))
+	starts := Archive{Data: a.Table}.Offsets()
+	table := make([]byte, starts[len(a.Table)])
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(Downloads)
 	for i, piece := range a.Table {
 		group.Go(func() error {
 			return r.Read(ctx, from, a, piece, func(content []byte) error {
-				parts[i] = string(content)
+				copy(table[starts[i]:], content)
 				return nil
 			})
 		})
 	}
 	err := group.Wait()
-	return strings.Join(parts, ""), err
+	return unsafe.String(&table[0], len(table)), err //nolint:gosec // nothing else has the bytes, which can be tens of megabytes
 }
 
 // Top returns an archive's top directory.
