@@ -76,7 +76,7 @@ func newEmptyMachine(t tester) *machine {
 	must(t, err)
 	m := &machine{t: t, binary: binary, root: root}
 	t.Cleanup(func() {
-		m.killSidecars()
+		m.cutPower()
 		m.remove(root)
 	})
 	m.origin, m.store, m.socket = m.path("origin.git"), m.path("store"), m.path("sock")
@@ -167,7 +167,7 @@ func (m *machine) configure(toml string) {
 // destroy is the loss of the VM: sidecars die with no last save, and only an empty home is left.
 func (m *machine) destroy() {
 	m.t.Helper()
-	m.killSidecars()
+	m.cutPower()
 	for _, dir := range []string{m.workspace, m.home, m.state, m.socket} {
 		m.remove(dir)
 	}
@@ -197,7 +197,7 @@ func (m *machine) mountTmpfs(dir, size string) {
 		skipOrFail(m.t, "needs to mount a tmpfs: %v", err)
 	}
 	m.t.Cleanup(func() {
-		m.killSidecars()
+		m.cutPower()
 		_ = syscall.Unmount(dir, syscall.MNT_DETACH)
 	})
 }

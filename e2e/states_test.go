@@ -98,7 +98,8 @@ func (s workspaceState) travel(t *testing.T, j journey) {
 		t.Skipf("Git 2.%d cannot make this state", gitMinorVersion())
 	}
 	m := newEmptyMachine(t)
-	m.configure("[capture]\n" + strings.ReplaceAll(s.config, "$ROOT", m.root))
+	config := "[capture]\n" + strings.ReplaceAll(s.config, "$ROOT", m.root)
+	m.configure(config)
 	for name, value := range j.format.env {
 		m.setenv(name, value)
 	}
@@ -125,6 +126,7 @@ func (s workspaceState) travel(t *testing.T, j journey) {
 	for name := range j.format.env {
 		m.unsetenv(name) // the new VM's defaults are not the old one's
 	}
+	s.wakeWarm(m, config, want)
 	if j.intoClone && cloneable && pathExists(m.origin) {
 		m.sh(`git clone -q "file://$ORIGIN" "$W"`)
 	}
@@ -145,6 +147,27 @@ func (s workspaceState) travel(t *testing.T, j journey) {
 	}
 }
 
+// wakeWarm restores a fork from the shared store, as a mount where one can be made, and leaves the machine as it found it.
+func (s workspaceState) wakeWarm(m *machine, config string, want description) {
+	m.t.Helper()
+	if s.asleep != "" { // it has set the machine up for the one restore
+		return
+	}
+	env := m.env
+	m.setenv("TUCK_WARM_STORE", m.path("shared"))
+	m.setenv("TUCK_SESSION", "warm")
+	published := m.run(m.script(`git clone -q "file://$ORIGIN" "$ROOT/ci"; TUCK_WORKSPACE=$ROOT/ci "$TUCK" warm`)).exit == 0
+	before := m.sh(`ls -A "$ROOT"`)
+	m.configure(config + "\n" + mountWarm)
+	s.requireRestored(m, want, "--fork", "test")
+	m.t.Logf("published: %v; mounted: %v", published, isMounted(m.workspace))
+	m.save()
+	m.destroy()
+	m.sh(`cd "$ROOT"; ls -A | grep -vxFf <(echo "$1"; echo home) | xargs -rd '\n' rm -rf`, before)
+	m.env = env
+	m.configure(config)
+}
+
 // saveUnnoticed saves, and requires that no file was touched and that the report is honest.
 func (s workspaceState) saveUnnoticed(m *machine) {
 	m.t.Helper()
@@ -158,9 +181,9 @@ func (s workspaceState) saveUnnoticed(m *machine) {
 	}
 }
 
-func (s workspaceState) requireRestored(m *machine, want description) {
+func (s workspaceState) requireRestored(m *machine, want description, args ...string) {
 	m.t.Helper()
-	m.restore()
+	m.restore(args...)
 	got := m.describe()
 	if s.varies != "" {
 		want, got = want.without(s.varies), got.without(s.varies)

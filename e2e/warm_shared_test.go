@@ -92,7 +92,12 @@ func TestWarmPublishesNothingUnpushed(t *testing.T) {
 
 func TestWarmAddsOnlyWhatIsNewAndDropsWhatIsOld(t *testing.T) {
 	vm, ci := newSharingMachines(t)
-	vm.sh(`noise asset 1M; commit Asset; git push -q`)
+	vm.sh(`noise assets/large 1M; commit Asset; git push -q`)
+	// pastGrace publishes as if the pieces that have been replaced so far had been so long ago.
+	pastGrace := func() api.Warmed {
+		rewriteIndex(t, filepath.Join(ci.sharedDir(), "index"), `"since":"2`, `"since":"1`)
+		return ci.publishes("node_modules")
+	}
 	ci.sh(`reclone --depth 1; noise node_modules/native.node 100K`)
 	ci.publishes("node_modules")
 	if again := ci.publishes("node_modules"); again.UploadedBytes != 0 {
@@ -102,11 +107,13 @@ func TestWarmAddsOnlyWhatIsNewAndDropsWhatIsOld(t *testing.T) {
 	var warmed api.Warmed
 	for n := range 10 {
 		ci.sh(`put package-lock.json "$1"; commit Upgrade; git push -q; noise node_modules/native.node 100K`, fmt.Sprint(n))
-		if warmed = ci.publishes("node_modules"); warmed.UploadedBytes > 120<<10 {
+		if warmed = ci.publishes("node_modules"); warmed.UploadedBytes > 120<<10 || warmed.DeletedBytes > 0 {
 			t.Fatalf("for a small commit: %+v", warmed)
 		}
 	}
-	if count := len(pieces(t, ci.sharedDir())); warmed.StoredBytes > 1400<<10 || count > 8+3 {
+	// The large file is in the history and in the checkout. Each archive has a table and a few pieces of data.
+	if warmed = pastGrace(); warmed.StoredBytes > 2450<<10 || len(pieces(t, ci.sharedDir())) > 2*(8+3)+4 {
+		count := len(pieces(t, ci.sharedDir()))
 		t.Errorf("%d pieces remain: %+v", count, warmed)
 	}
 	vm.saveEdit(`git pull -q; git reset -q --hard HEAD~2`)
@@ -116,7 +123,8 @@ func TestWarmAddsOnlyWhatIsNewAndDropsWhatIsOld(t *testing.T) {
 
 	// What a force push has taken off the branch leaves the store too.
 	ci.sh(`git reset -q --hard HEAD~11; git push -qf`)
-	if warmed = ci.publishes("node_modules"); warmed.StoredBytes > 400<<10 {
+	ci.publishes("node_modules")
+	if warmed = pastGrace(); warmed.StoredBytes > 400<<10 {
 		t.Errorf("after a force push: %+v", warmed)
 	}
 }

@@ -34,7 +34,7 @@ func newWarmMachine(t *testing.T) *machine {
 // exactly describes a directory in the workspace, with its times.
 func (m *machine) exactly(dir string) string {
 	m.t.Helper()
-	return m.sh(`cd "$1"; find . -printf '%p %y %m %n %T@ %l\n' | sort; find . -type f -exec sha256sum {} + | sort`, dir)
+	return m.sh(`cd "$1"; find . -printf '%p %y %m %T@ %l' ! -type d -printf ' %n' , -printf '\n' | sort; find . -type f -exec sha256sum {} + | sort`, dir)
 }
 
 func (m *machine) requireExactly(dir, want string) {

@@ -138,6 +138,16 @@ func (r *Reader) fail(err error) error {
 	return err
 }
 
+// Packed reports whether one of the fetched packs lists an object. It reads only their indexes.
+func (r *Reader) Packed(id ID) bool {
+	for i := 0; r.packs != nil && i < len(r.packs.packs); i++ {
+		if r.packs.packs[i].offset(id, r.packs.buffer) != 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // Copy writes an object of at most limit bytes to the writer that open returns for its size.
 func (r *Reader) Copy(id ID, t Type, limit int64, open func(size int64) io.Writer) error {
 	if object, found := r.packs.find(id, t); found && object.size <= limit && r.ctx.Err() == nil {

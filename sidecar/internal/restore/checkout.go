@@ -2,7 +2,9 @@ package restore
 
 import (
 	"context"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -172,7 +174,9 @@ func (b *borrowed) settle() {
 	visit = func(prefix []byte, dir *archive.Entry) {
 		for e := range dir.InGitOrder() {
 			rel := append(prefix, e.Name...) //nolint:gocritic // each name takes the last one's place
-			if e.IsDir() {
+			if e.ID == "" {                  // a mount has added it
+				continue
+			} else if e.IsDir() {
 				visit(append(rel, '/'), e)
 				continue
 			}
@@ -190,6 +194,21 @@ func (b *borrowed) settle() {
 	p.times.Add(time.Unix(0, oldest), false)
 }
 
+// checkHistory shows that the repository has the blobs of the files that were taken, as writing them from it would have.
+func (b *borrowed) checkHistory(ctx context.Context) error {
+	objects, err := b.placement.Part.Repo.Scratch.Reader(ctx)
+	if err != nil {
+		return err
+	}
+	defer objects.Close()
+	b.top.Each(func(e *archive.Entry) {
+		if !e.IsDir() && err == nil && !objects.Packed(e.ID) {
+			err = objects.Copy(e.ID, gitops.Blob, math.MaxInt64, func(int64) io.Writer { return io.Discard })
+		}
+	})
+	return mirror.Damaged(ctx, err)
+}
+
 // layWarm puts in an empty workspace what comes from the warm objects, before anything else is written there.
 func (a *attempt) layWarm(ctx context.Context) (pristine gitops.Pristine, err error) {
 	if !a.empty {
@@ -202,8 +221,11 @@ func (a *attempt) layWarm(ctx context.Context) (pristine gitops.Pristine, err er
 	if pristine.Stamp, err = a.warm.Lay(ctx, top, a.layout.savedTimes()); err == nil && pristine.Stamp != 0 {
 		err = a.reopen()
 	}
-	if b != nil && err == nil {
-		b.settle()
+	if b == nil || err != nil {
+		return pristine, err
+	}
+	if b.settle(); pristine.Stamp == 0 {
+		err = b.checkHistory(ctx)
 	}
 	return pristine, err
 }

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/scan/kept"
@@ -45,12 +44,7 @@ func newDisk(o Options, dir *stateDir) (*Disk, error) {
 		Limits:   o.Limits, Budget: o.Budget, RemoteStore: store.IsS3(o.StoreName),
 		Keys: o.Identities, SelfContained: o.SelfContained,
 		Dir: dir.path(reposDir), TempDir: dir.path(tempDir), Journal: dir.journal, Answered: d.tracker.ExpectSave, Hidden: d.tracker.Hidden,
-		Pristine: func(worktree string) (pristine gitops.Pristine) {
-			if worktree == o.Workspace {
-				_, _ = dir.state.Get(pristineKey, &pristine) // without it, Git is asked about every file
-			}
-			return pristine
-		},
+		Pristine: dir.pristine,
 	})
 	return d, nil
 }

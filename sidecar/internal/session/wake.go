@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/tuck/tuck/gitops"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/publish"
@@ -59,6 +60,12 @@ func (s *Session) Restore(ctx context.Context, request wake.Request, brief func(
 }
 
 const pristineKey = "session/pristine"
+
+// pristine tells of the files that a mounted wake has put in the workspace.
+func (d *stateDir) pristine() (pristine gitops.Pristine) {
+	_, _ = d.state.Get(pristineKey, &pristine) // without it, they are looked at as any others
+	return pristine
+}
 
 // CheckKey fails if the first save would be refused for want of a key.
 func (s *Session) CheckKey(ctx context.Context) error {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/warm"
+	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
 func (o Options) machine() warm.Machine {
@@ -49,8 +50,13 @@ func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Tim
 			return p.Writer(), err
 		})
 	}
+	filling := func() bool {
+		status := fill.Status(s.options.Workspace, s.options.State)
+		return status != nil && status.State != api.MountFilled && status.State != api.MountIncomplete
+	}
 	return s.caches.Keep(ctx, s.options.machine(), warm.KeepRequest{
-		Doubted: s.doubtedCaches(), Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner})
+		Doubted: s.doubtedCaches(), Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner, Filling: filling, Stamp: s.dir.pristine().Stamp,
+	})
 }
 
 const doubtedKey = "doubted caches"

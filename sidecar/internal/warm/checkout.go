@@ -89,8 +89,14 @@ func (e errLaying) Unwrap() error { return e.error }
 //
 // It returns the time that all the entries have in a mounted workspace, and else 0.
 func (w *Wake) Lay(ctx context.Context, top *archive.Entry, sources Times) (stamp int64, err error) {
-	// Git distrusts a file that is as new as the index, to the second.
-	stamp = time.Now().Add(-1100 * time.Millisecond).UnixNano()
+	// Git distrusts a file that is as new as the index, to the second. A cache that was in use just now must still be older.
+	const back = 1100 * time.Millisecond
+	for _, o := range w.chosen {
+		if age := time.Since(o.Modified); o.faithful && age > 0 {
+			time.Sleep(back - age)
+		}
+	}
+	stamp = time.Now().Add(-back).UnixNano()
 	top.Each(func(e *archive.Entry) { e.Mtime = stamp })
 	if w.image != nil {
 		sources.Add(time.Unix(0, stamp), false)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/fault"
-	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/paths"
 	"github.com/tuck/tuck/sidecar/internal/store"
 	"github.com/tuck/tuck/sidecar/internal/warm/archive"
@@ -24,6 +23,9 @@ type KeepRequest struct {
 	AsOf     time.Time
 	// Doubted has paths of the workspace, with the time from which the caches at or beneath them need an install.
 	Doubted map[string]time.Time
+	// Filling reports whether the workspace is an image that still lacks pieces. Its files are then no newer than Stamp.
+	Filling func() bool
+	Stamp   int64
 	// Owner returns this VM's name as a writer, and fails unless the store says that it owns the session.
 	Owner func(context.Context) (writer string, err error)
 }
@@ -72,7 +74,18 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 	packer, present := h.packer(), map[string]bool{}
 	for _, f := range m.survey(packing, now.Caches, m.withheld(), refuse) {
 		present[f.rel] = true
-		a, err := k.pack(packing, packer, f)
+		// Reading a cache would fetch all of it. One that is as it was mounted is in a store already.
+		stored, own := h.index.find(func(c cache) bool {
+			return string(c.Path) == f.rel && c.Bytes == f.survey.Bytes && c.Locks == locksOf(f.rel, m.readFile) && packer.Intact(c.Archive)
+		})
+		a, err := stored.Archive, error(nil)
+		if f.survey.Touched > now.Stamp || !now.Filling() {
+			if err = awaitFill(packing, now.Filling); err == nil {
+				a, err = k.pack(packing, packer, f)
+			}
+		} else if !own {
+			continue
+		}
 		if err != nil {
 			refuse(f.rel, cause(packing, err))
 			continue
@@ -92,11 +105,23 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 		return kept, context.Cause(ctx)
 	}
 	maps.DeleteFunc(k.packed, func(rel string, _ *packed) bool { return !present[rel] })
-	if stack := mount.Find(m.Workspace); stack != nil && !stack.Filled() {
+	if now.Filling() {
 		next.retire(h.index, time.Now())
 	}
 	fault.Point("warm.uploaded")
 	return kept, k.record(ctx, h, next, now)
+}
+
+// awaitFill can be cut off, unlike a read that waits for a piece.
+func awaitFill(ctx context.Context, filling func() bool) error {
+	for filling() {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return nil
 }
 
 func (k *Uploader) pack(ctx context.Context, packer *archive.Packer, f found) (archive.Archive, error) {

@@ -81,7 +81,7 @@ func cacheAt(rel, rebuild string) api.Skip {
 func TestPiecesGoBeforeTheIndexAndDeletionsAfterIt(t *testing.T) {
 	m, log := newMachine(t, map[string]int{"node_modules/a": 10})
 	var fenced error
-	request := KeepRequest{Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Owner: func(context.Context) (string, error) { return "me", fenced }}
+	request := KeepRequest{Filling: func() bool { return false }, Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Owner: func(context.Context) (string, error) { return "me", fenced }}
 	var uploader Uploader
 	keep := func(want string) {
 		t.Helper()

@@ -110,5 +110,5 @@ func checkMount(in Inputs) api.Check {
 	case cfg.Warm.Store == "" && !cfg.Warm.Caches:
 		return mounted.warning("a wake will have nothing to mount", "set warm.store, or warm.caches")
 	}
-	return mounted.ok("a trial image was mounted, so a wake can mount an empty workspace")
+	return mounted.ok("an image can be mounted here, so a wake into an empty workspace will")
 }

@@ -88,6 +88,9 @@ func Refusal(workspace string) error {
 		}
 		_ = unix.Close(fd)
 	}
+	if Find(workspace) != nil {
+		return errors.New("the workspace is mounted already, which `tuck unmount` ends")
+	}
 	return diskRefusal(nearest(workspace))
 }
 
@@ -150,6 +153,9 @@ func occupied(workspace string) error {
 
 // Try mounts an image in a directory of its own, on the workspace's disk, and removes all of that again.
 func Try(workspace string, writeImage func(*os.File) error) error {
+	if Find(workspace) != nil {
+		return nil
+	}
 	if err := Refusal(workspace); err != nil {
 		return err
 	}

@@ -39,8 +39,8 @@ type Options struct {
 	Answered func()
 	// Hidden, if not nil, returns the mount points whose contents this process cannot see.
 	Hidden func() []string
-	// Pristine tells of the files in a worktree that need no look at their blobs, which a mounted workspace may have yet to fetch.
-	Pristine func(worktree string) gitops.Pristine
+	// Pristine, if not nil, tells of the workspace's files that need no look at their blobs, which a mount may have yet to fetch.
+	Pristine func() gitops.Pristine
 }
 
 // Capturer holds the latest of the values that captures are made from. It is for one goroutine at a time.

@@ -230,7 +230,11 @@ func (c *Capturer) surveyParts(ctx context.Context, r *repository, placed []layo
 		} else if p.checkout != nil {
 			in.Index, in.Head = p.checkout.Tracked, p.checkout.Base.Top
 			if p.folder == nil {
-				hints.IndexCheck, _ = p.checkout.Vouch(ctx, r.scratch, c.options.Pristine(at.Path), func(rel string) int64 { // without it, files are read
+				var pristine gitops.Pristine
+				if c.options.Pristine != nil && at.At == (snapshot.Location{}) {
+					pristine = c.options.Pristine()
+				}
+				hints.IndexCheck, _ = p.checkout.Vouch(ctx, r.scratch, pristine, func(rel string) int64 { // without it, files are read
 					e, _ := at.Top.Nearest(rel)
 					return e.Ctime
 				})

@@ -206,6 +206,8 @@ type Survey struct {
 	Bytes int64
 	// Changed is when an entry last changed in any way, and Modified is the newest modification time up to then.
 	Changed, Modified time.Time
+	// Touched is Changed but for a move of the directory itself, in nanoseconds.
+	Touched int64
 	// Links are the absolute paths that symbolic links lead to.
 	Links []string
 }
@@ -219,6 +221,9 @@ func (d Dir) Survey(ctx context.Context) (Survey, error) {
 		it.addTo(sum, 0)
 		survey.Bytes += weigh(&it.Entry)
 		changed, modified = max(changed, it.Ctime), max(modified, min(it.Mtime, it.Ctime))
+		if survey.Touched = max(survey.Touched, it.Mtime); it.path != "." {
+			survey.Touched = max(survey.Touched, it.Ctime)
+		}
 		if filepath.IsAbs(it.Target) {
 			survey.Links = append(survey.Links, it.Target)
 		}

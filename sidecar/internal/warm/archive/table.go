@@ -119,14 +119,16 @@ type tableReader struct {
 	next, mtime int64
 	// length is the data's. Room is what is left of the bytes that the archive declares.
 	length, room int64
-	err          error
+	// linked has the first name of each file that has several. Only that one's record has the file's size and offset.
+	linked map[uint32]*Entry
+	err    error
 }
 
 var errOverstated = errors.New("it holds more than it declares")
 
 // ParseTable returns the top directory of an archive, given the content of the table's pieces.
 func (a Archive) ParseTable(table string) (*Entry, error) {
-	r := &tableReader{rest: table, length: a.Offsets()[len(a.Data)], room: a.Bytes - entryWeight}
+	r := &tableReader{rest: table, length: a.Offsets()[len(a.Data)], room: a.Bytes - entryWeight, linked: map[uint32]*Entry{}}
 	top := new(Entry)
 	if r.entry(top, 0); r.err == nil && (!top.IsDir() || r.rest != "") {
 		r.err = errors.New("it is not of one directory")
@@ -177,6 +179,11 @@ func (r *tableReader) entry(e *Entry, depth int) {
 	}
 	if err := r.check(e, children, depth); err != nil {
 		r.fail(err)
+	}
+	if first := r.linked[e.Link]; first != nil {
+		e.Mode, e.Size, e.Offset, e.Mtime = first.Mode, first.Size, first.Offset, first.Mtime
+	} else if e.Link != 0 {
+		r.linked[e.Link] = e
 	}
 	if r.err != nil || children == 0 {
 		return

@@ -102,6 +102,7 @@ func (f *filler) takeOrders() {
 			}
 		}
 		if err == nil && plan.Size > 0 { // the restore's last flush covers it
+			f.progress.write()
 			err = errors.Join(f.Plan.Truncate(0), json.NewEncoder(io.NewOffsetWriter(f.Plan, 0)).Encode(plan))
 		}
 		r := reply{Trouble: f.progress.lastTrouble()}

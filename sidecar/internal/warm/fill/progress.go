@@ -56,6 +56,8 @@ type progress struct {
 	status api.MountStatus
 	// waiting has, for each piece that is being tried again, why.
 	waiting map[*piece]error
+
+	writing sync.Mutex
 	written api.MountStatus
 	file    *os.File
 }
@@ -100,6 +102,8 @@ func (p *progress) report() {
 
 // write leaves a failure to the next try. The state directory may have been deleted, or be full.
 func (p *progress) write() {
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	p.mu.Lock()
 	status := p.status
 	for _, err := range p.waiting {
