@@ -9,15 +9,21 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 )
 
-func BenchmarkManyFiles(b *testing.B) {
+// newManyFilesMachine has a pushed commit of one-line files, a hundred to a directory.
+func newManyFilesMachine(b *testing.B, files int) *machine {
 	m := newEmptyMachine(b)
 	m.sh(`git init -q "$W"; cd "$W"
-		awk 'BEGIN {
+		awk -v files="$1" 'BEGIN {
 			print "commit refs/heads/main\ncommitter Agent <agent@example.invalid> 0 +0000\ndata 0"
-			for (i = 0; i < 800000; i++)
+			for (i = 0; i < files; i++)
 				printf "M 644 inline project%02d/module%02d/source_file_%06d.c\ndata <<.\n%d\n.\n", i / 10000, i / 100 % 100, i, i
 		}' | git fast-import --quiet
-		git reset -q --hard; publish; ` + settleIndex)
+		git reset -q --hard; publish; `+settleIndex, strconv.Itoa(files))
+	return m
+}
+
+func BenchmarkManyFiles(b *testing.B) {
+	m := newManyFilesMachine(b, 800_000)
 	editor, sidecar := m.newEditor(), m.startWarm()
 	printPeak := func(after string) float64 {
 		kibibytes, err := strconv.ParseFloat(m.sh(`awk '/^VmHWM/ {print $2}' "/proc/$1/status"`, strconv.Itoa(sidecar.pid())), 64)

@@ -18,14 +18,15 @@ import (
 // only at the end: ext4 with no journal is slow to make files for a while after many were deleted.
 func (m *machine) onEmptyDisk(name, script string, check func(outcome)) *contender {
 	return &contender{name: name, m: m, check: check, prepare: func() *exec.Cmd {
-		m.sh(`cd "$ROOT"; old=$(mktemp -dp .); for dir in "$W" "$TUCK_STATE"; do [ ! -e "$dir" ] || mv "$dir" "$old"; done; sync`)
+		m.cutPower()
+		m.sh(`cd "$ROOT"; rm -f "$W"/.tuck-mount/private/image; old=$(mktemp -dp .); for dir in "$W" "$TUCK_STATE"; do [ ! -e "$dir" ] || mv "$dir" "$old"; done; sync`)
 		return m.script(script)
 	}}
 }
 
 // printPeak runs a command once more, and sums the memory of its processes every 10 ms. A remote on this machine is
 // one of its children, and does not count.
-func (m *machine) printPeak(b *testing.B, what string, cmd *exec.Cmd) {
+func (m *machine) printPeak(b *testing.B, what string, cmd *exec.Cmd, limit float64) {
 	wait, ended := m.begin(cmd), make(chan outcome, 1)
 	go func() { ended <- wait() }()
 	var peak float64
@@ -43,7 +44,7 @@ func (m *machine) printPeak(b *testing.B, what string, cmd *exec.Cmd) {
 	if done := <-ended; done.exit != 0 {
 		b.Fatalf("%v", done)
 	}
-	printTarget(b, "peak memory, "+what, fmt.Sprintf("%.1f MiB", peak), "under 256 MiB", peak < 256)
+	printTarget(b, "peak memory, "+what, fmt.Sprintf("%.1f MiB", peak), fmt.Sprintf("under %g MiB", limit), peak < limit)
 }
 
 func BenchmarkWakeLinux(b *testing.B) {
@@ -63,8 +64,8 @@ func BenchmarkWakeLinux(b *testing.B) {
 	contest(b, 3, clone, cold, warm)
 	printWithin(b, cold, clone, 1)
 	printFaster(b, warm, clone, 3)
-	m.printPeak(b, "nothing warm", cold.prepare())
-	m.printPeak(b, "from warm.store", warm.prepare())
+	m.printPeak(b, "nothing warm", cold.prepare(), 256)
+	m.printPeak(b, "from warm.store", warm.prepare(), 256)
 }
 
 // nodeProject installs about 60,000 files.
@@ -112,7 +113,7 @@ func BenchmarkWakeNode(b *testing.B) {
 	m := newNodeMachine(b)
 	directory := m.store
 	s3 := m.useS3()
-	m.printPeak(b, "the first sleep", m.script(`exec "$TUCK" sleep`))
+	m.printPeak(b, "the first sleep", m.script(`exec "$TUCK" sleep`), 256)
 	m.sh(`TUCK_STORE=$1 TUCK_STATE=$ROOT/other-state "$TUCK" sleep`, directory)
 	s3.strike(s3test.Distant(50*time.Millisecond), "")
 	passes := func(done outcome) {
@@ -127,8 +128,8 @@ func BenchmarkWakeNode(b *testing.B) {
 	contest(b, 3, install, near, far)
 	printFaster(b, near, install, 8)
 	printWithin(b, far, near, 1.5)
-	m.printPeak(b, "from a directory", near.prepare())
-	m.printPeak(b, "from S3", far.prepare())
+	m.printPeak(b, "from a directory", near.prepare(), 256)
+	m.printPeak(b, "from S3", far.prepare(), 256)
 
 	var stored int64
 	for key, size := range s3.Objects() {
@@ -139,7 +140,7 @@ func BenchmarkWakeNode(b *testing.B) {
 	sleep := func(what string) (sent int64) {
 		s3.proxy.Take()
 		start := time.Now()
-		m.printPeak(b, what, m.script(`exec "$TUCK" sleep`))
+		m.printPeak(b, what, m.script(`exec "$TUCK" sleep`), 256)
 		var index int64
 		for _, request := range s3.proxy.Take() {
 			if strings.Contains(request.Key, "/warm/pieces/") {
