@@ -37,7 +37,7 @@ func (s Sessions) Catalog(ctx context.Context, session string) (*Catalog, error)
 
 // CatalogOf is Catalog for a main line that the caller has already, and refreshes that line.
 func (s Sessions) CatalogOf(ctx context.Context, session string, main *snapshot.Line) (*Catalog, error) {
-	if err := main.Refresh(ctx); err != nil {
+	if err := main.RefreshEagerly(ctx); err != nil {
 		return nil, err
 	}
 	sides, err := main.Sides(ctx)

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -53,14 +54,41 @@ func (l *Line) SideOf(writer string) *Line {
 // Side reports whether this is a side line.
 func (l *Line) Side() bool { return l.side }
 
-// Refresh lists the line, and reads its head if that has changed.
-func (l *Line) Refresh(ctx context.Context) error {
+// Refresh lists the line's objects, and reads the head if that has changed.
+func (l *Line) Refresh(ctx context.Context) error { return l.refresh(ctx, l.get) }
+
+// RefreshEagerly is Refresh for a line that most likely has a head. If that has not been read yet, it saves a round trip by asking
+// for the head beside the listing.
+func (l *Line) RefreshEagerly(ctx context.Context) error {
+	if l.version != "" {
+		return l.Refresh(ctx)
+	}
+	var data []byte
+	var version string
+	var early sync.WaitGroup
+	earlyCtx, cancel := context.WithCancel(ctx)
+	defer early.Wait()
+	defer cancel()
+	early.Go(func() { data, version, _ = l.get(earlyCtx, headKey) }) // a failure shows in the second try
+	return l.refresh(ctx, func(ctx context.Context, key string) ([]byte, string, error) {
+		if early.Wait(); version == "" || version != l.objects[key].Version {
+			return l.get(ctx, key)
+		}
+		version = ""
+		return data, l.objects[key].Version, nil
+	})
+}
+
+// getter returns an object of the line, and its version.
+type getter func(ctx context.Context, key string) (data []byte, version string, err error)
+
+func (l *Line) refresh(ctx context.Context, get getter) error {
 	objects, err := l.list(ctx)
 	if err != nil {
 		return err
 	}
 	l.objects = objects
-	return l.readHead(ctx)
+	return l.readHead(ctx, get)
 }
 
 func (l *Line) list(ctx context.Context) (map[string]store.Object, error) {
@@ -98,7 +126,7 @@ func (l *Line) Sides(ctx context.Context) ([]*Line, error) {
 	}
 	var lines []*Line
 	for _, writer := range slices.Sorted(maps.Keys(sides)) {
-		if err := sides[writer].readHead(ctx); err != nil {
+		if err := sides[writer].readHead(ctx, sides[writer].get); err != nil {
 			return nil, err
 		}
 		lines = append(lines, sides[writer])
@@ -106,7 +134,7 @@ func (l *Line) Sides(ctx context.Context) ([]*Line, error) {
 	return lines, nil
 }
 
-func (l *Line) readHead(ctx context.Context) error {
+func (l *Line) readHead(ctx context.Context, get getter) error {
 	listed, exists := l.objects[headKey]
 	if exists && listed.Version == l.version && !l.Rebuilt {
 		return nil
@@ -117,7 +145,7 @@ func (l *Line) readHead(ctx context.Context) error {
 	}
 	var damage error
 	for range 2 { // it may have been damaged only on its way here
-		data, version, err := l.get(ctx, headKey)
+		data, version, err := get(ctx, headKey)
 		if err != nil {
 			return fmt.Errorf("read the head: %w", err)
 		}

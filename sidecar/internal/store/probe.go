@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,7 +36,7 @@ func Probe(ctx context.Context, s Store, key string) (revives bool, err error) {
 		tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
 		if api.CodeOf(err) != api.CodeStoreStalled {
-			_ = s.Delete(tidy, key) // if it stays, the next probe or gc takes it
+			_ = s.Delete(tidy, probeKeys(key)...) // if they stay, the next probe or gc takes them
 		}
 	}()
 	swap := func(old string) (string, error) { return s.Swap(ctx, key, []byte(rand.Text()), old) }
@@ -47,25 +48,35 @@ func Probe(ctx context.Context, s Store, key string) (revives bool, err error) {
 		return false, api.Errorf(api.CodeStoreUnsupported, "%w: %s", errUnconditional, how).WithHint(unconditionalHint)
 	}
 
-	first, err := swap(strings.Repeat("0", 32))
-	revives = err == nil
-	if errors.Is(err, ErrConflict) {
-		first, err = swap("")
-	}
+	first, err := swap("")
 	if err != nil {
 		return broken(err, "a write that asked for a new key was refused")
 	}
-	if _, err := swap(""); !errors.Is(err, ErrConflict) {
-		return broken(err, "a write that asked for a new key replaced an object")
+	_, current := swap(first)
+	if current != nil && !errors.Is(current, ErrConflict) {
+		return false, current
 	}
-	if _, err := swap(first); err != nil {
-		return broken(err, "a write from the current version was refused")
+	// A wake waits for the probe, so the writes that must all be refused go at once.
+	var taken, stale, absent error
+	var writes sync.WaitGroup
+	writes.Go(func() { _, taken = swap("") })
+	writes.Go(func() { _, stale = swap(first) })
+	writes.Go(func() { _, absent = s.Swap(ctx, probeKeys(key)[1], []byte(rand.Text()), first) })
+	switch writes.Wait(); {
+	case !errors.Is(taken, ErrConflict):
+		return broken(taken, "a write that asked for a new key replaced an object")
+	case current != nil:
+		return broken(current, "a write from the current version was refused")
+	case !errors.Is(stale, ErrConflict):
+		return broken(stale, "a write from an old version was accepted")
+	case errors.Is(absent, ErrConflict):
+		return false, nil
 	}
-	if _, err := swap(first); !errors.Is(err, ErrConflict) {
-		return broken(err, "a write from an old version was accepted")
-	}
-	return revives, nil
+	return absent == nil, absent
 }
+
+// probeKeys returns all the keys that a probe may make.
+func probeKeys(key string) []string { return []string{key, key + "-absent"} }
 
 // Guard returns a store that probes the server before its first write, beneath a session's prefix. A success is kept
 // in the file memo, if that can be written, so that a VM probes a server once.
@@ -152,7 +163,7 @@ func (g *guarded) check(ctx context.Context) error {
 
 func (g *guarded) probe(ctx context.Context, leftover string) (result probed, err error) {
 	if strings.HasPrefix(leftover, g.prefix) {
-		_ = g.Delete(ctx, leftover) // if it stays, gc takes it
+		_ = g.Delete(ctx, probeKeys(leftover)...) // if it stays, gc takes it
 	}
 	result = probed{Server: g.server, Unfinished: g.prefix + rand.Text()}
 	g.keepResult(result)

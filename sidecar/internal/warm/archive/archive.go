@@ -33,6 +33,8 @@ type Archive struct {
 	// Table has the pieces of the table of contents, and Data those of the data, both in order.
 	Table []Piece `json:"table"`
 	Data  []Piece `json:"data"`
+	// Inline is a table so short that it is not worth a request. The table then has no pieces.
+	Inline []byte `json:"inline,omitempty"`
 	// Bytes is about what the directory takes on a disk.
 	Bytes int64 `json:"bytes"`
 }
@@ -55,6 +57,9 @@ type Piece struct {
 
 // Holds reports whether some bytes are the piece's content.
 func (p Piece) Holds(content []byte) bool { return digest(content) == p.Content }
+
+// outdated reports whether the archive was stored before archives had tables. It cannot be read, and is made again.
+func (a Archive) outdated() bool { return len(a.Table)+len(a.Inline) == 0 }
 
 // Pieces returns those of the table and of the data.
 func (a Archive) Pieces() []Piece { return slices.Concat(a.Table, a.Data) }

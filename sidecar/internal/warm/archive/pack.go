@@ -69,7 +69,7 @@ func (p *Packer) holds(piece Piece) bool {
 
 // Intact reports whether all of an archive is in the piece store as it was written, under the piece store's key.
 func (p *Packer) Intact(a Archive) bool {
-	return len(a.Table) > 0 && a.Key == p.pieceStore.Keys.Name() && !slices.ContainsFunc(a.Pieces(), func(piece Piece) bool { return !p.holds(piece) })
+	return !a.outdated() && a.Key == p.pieceStore.Keys.Name() && !slices.ContainsFunc(a.Pieces(), func(piece Piece) bool { return !p.holds(piece) })
 }
 
 // item is an entry on its way into an archive.
@@ -135,6 +135,10 @@ func (p *Packer) pack(ctx context.Context, s source, memory Memory) (Archive, Me
 	for _, it := range s.items {
 		table.add(&it.Entry, it.children)
 		a.Bytes += weigh(&it.Entry)
+	}
+	const short = 256 // as that of a pack and its index is
+	if len(table.data) <= short && len(s.sought) == 0 {
+		a.Inline, table.data = table.data, nil
 	}
 	chunks := slices.Collect(slices.Chunk(table.data, usualGrain))
 	a.Table = make([]Piece, len(chunks))

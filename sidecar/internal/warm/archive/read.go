@@ -104,7 +104,7 @@ func (a Archive) check() error {
 		}
 	}
 	switch {
-	case len(a.Table) == 0:
+	case a.outdated():
 		return errors.New("an earlier tuck stored it, and it has yet to be stored again")
 	case a.Bytes > largest || table > min(a.Bytes, largestTable) || data > 2*a.Bytes:
 		return errOverstated
@@ -114,8 +114,8 @@ func (a Archive) check() error {
 
 // Table returns the content of an archive's table, for [Archive.ParseTable].
 func (r *Reader) Table(ctx context.Context, from PieceStore, a Archive) (string, error) {
-	if err := a.check(); err != nil {
-		return "", err
+	if err := a.check(); err != nil || len(a.Table) == 0 {
+		return string(a.Inline), err
 	}
 	starts := Archive{Data: a.Table}.Offsets()
 	table := make([]byte, starts[len(a.Table)])

@@ -79,6 +79,16 @@ func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *En
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	var checks errgroup.Group
+	checks.SetLimit(cores())
+	for _, p := range u.later {
+		if p.Kind() == unix.S_IFREG && p.ID != "" {
+			checks.Go(func() error { return p.failed(u.checkBlob(p.path(), p.Entry)) })
+		}
+	}
+	if err := checks.Wait(); err != nil {
+		return err
+	}
 	for _, p := range slices.Backward(u.later) {
 		if err := u.finish(p); err != nil {
 			return p.failed(err)
@@ -155,6 +165,22 @@ func (u *unpacking) writePiece(piece int, content []byte) (err error) {
 
 var zeros [64 << 10]byte
 
+// nextData returns the next bytes to write, from an offset on. A stretch of zeros stays a hole. The last byte is written in any
+// case, since it gives the file its size.
+func nextData(data []byte, from int) (start, end int) {
+	zero := func(at int) bool {
+		stretch := data[at:min(len(data), at+len(zeros))]
+		return bytes.Equal(stretch, zeros[:len(stretch)])
+	}
+	for start = from; start < len(data) && zero(start); {
+		start += len(zeros)
+	}
+	for end = start; end < len(data) && !zero(end); {
+		end += len(zeros)
+	}
+	return min(start, len(data)-1), min(end, len(data))
+}
+
 // writeFile writes all of a file, or else the part of it at an offset. Finish completes a file that came in parts.
 func (u *unpacking) writeFile(dir int, name string, e *Entry, data []byte, offset int64) error {
 	whole, flags, mode := int64(len(data)) == e.Size, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, uint32(0o600)
@@ -169,15 +195,10 @@ func (u *unpacking) writeFile(dir int, name string, e *Entry, data []byte, offse
 		return err
 	}
 	for done := 0; done < len(data) && err == nil; {
-		// A stretch of zeros stays a hole. The last stretch is written in any case, since it gives the file its size.
-		end := min(len(data), done+len(zeros))
-		n := end - done
-		if end == len(data) && bytes.Equal(data[done:], zeros[:n]) && n > 1 {
-			n--
-		} else if end == len(data) || !bytes.Equal(data[done:end], zeros[:]) {
-			n, err = unix.Pwrite(fd, data[done:end], offset+int64(done))
-		}
-		done += n
+		start, end := nextData(data, done)
+		var n int
+		n, err = unix.Pwrite(fd, data[start:end], offset+int64(start))
+		done = start + n
 	}
 	if err == nil && whole && e.Mode&u.masked != 0 {
 		err = unix.Fchmod(fd, e.Mode&0o7777)
@@ -214,8 +235,6 @@ func (u *unpacking) finish(p placed) (err error) {
 		err = unix.Symlinkat(p.Target, u.fd, rel)
 	case p.Kind() == unix.S_IFIFO:
 		err = unix.Mkfifoat(u.fd, rel, 0o600)
-	case p.Kind() == unix.S_IFREG && p.ID != "":
-		err = u.checkBlob(rel, p.Entry)
 	}
 	if err != nil {
 		return err
