@@ -85,6 +85,9 @@ linters:
         session:
           files: ["${base-path}/sidecar/internal/session/*.go", "!$test"]
           deny: [*briefing, *schedule, *daemon]
+        roots-part:
+          files: ["${base-path}/sidecar/internal/host/mount/**", "!$test"]
+          deny: [*warm, *mirror, *gitops, { pkg: github.com/tuck/tuck/sidecar/internal/store, desc: root reads nothing from a store }]
         beneath-the-daemon:
           files: ["${base-path}/sidecar/internal/{schedule,session,host,agent,hook}/**", "!$test"]
           deny: [*daemon]

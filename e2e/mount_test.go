@@ -90,6 +90,18 @@ func TestAMountedWakeEqualsAnOrdinaryOneAfterTheBranchHasMoved(t *testing.T) {
 	}
 }
 
+func TestOnlyTheEditInAMountedCacheIsWork(t *testing.T) {
+	w := newMountWorld(t)
+	m := w.vm
+	m.wakesMounted()
+	m.sh(`echo patched >>node_modules/lib/index.js`)
+	m.sleeps()
+	m.configure("")
+	m.unsetenv("TUCK_WARM_STORE")
+	m.wakesWith("")
+	m.sh(`is "$(find node_modules -type f)" node_modules/lib/index.js; grep -q patched node_modules/lib/index.js`)
+}
+
 func TestAMountForAnotherUserGivesThemNothingOfRoots(t *testing.T) {
 	w := newMountWorld(t)
 	m, owner := w.vm, strconv.Itoa(ownerUID)

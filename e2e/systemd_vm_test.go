@@ -81,8 +81,11 @@ func (v *vm) boot(credentials ...string) {
 	args := []string{"--quiet", "--directory", v.file("/"), "--machine", filepath.Base(v.dir), "--register=no", "--keep-unit",
 		"--private-network", "--link-journal=no", "--resolv-conf=off", "--console=pipe",
 		"--bind", v.dir + "/home:/home", "--bind", v.host.path("outside") + ":/mnt"}
-	if pathExists("/dev/fuse") {
-		args = append(args, "--bind=/dev/fuse")
+	devices, _ := filepath.Glob("/dev/loop*")
+	for _, device := range append(devices, "/dev/fuse") {
+		if pathExists(device) {
+			args = append(args, "--bind="+device)
+		}
 	}
 	for _, credential := range credentials {
 		name, value, _ := strings.Cut(credential, ":")

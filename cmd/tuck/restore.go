@@ -98,6 +98,9 @@ func printWoken(w io.Writer, woken api.Woken) {
 	field(w, "saved", moment(woken.Time))
 	printSnapshot(w, woken.Snapshot)
 	field(w, "agent", escape(woken.Agent)+"; `tuck prompt` prints its briefing")
+	if woken.Mounted {
+		field(w, "mounted", "the files go on arriving, and `tuck status` shows how far they are")
+	}
 	printMissing(w, woken.Missing)
 	printSkipped(w, woken.Skipped, false)
 	for _, cache := range woken.Caches {

@@ -602,6 +602,15 @@ components:
         done: { type: integer }
         total: { type: integer, description: 0 if it is not known. }
         bytes: { type: boolean, description: "Done and total count bytes, not files." }
+    MountStatus:
+      type: object
+      description: A workspace that was woken with warm.mount.
+      required: [state, bytes, total_bytes]
+      properties:
+        state: { type: string, enum: [filling, waiting, stopped, incomplete, filled] }
+        bytes: { type: integer, description: "How much has been fetched, as it is in the store." }
+        total_bytes: { type: integer }
+        trouble: { type: string, description: What the fill waits for. }
     Status:
       allOf:
         - $ref: "#/components/schemas/SleepStatus"
@@ -631,6 +640,7 @@ components:
             writers_total: { type: integer, description: Files open or mapped for writing. }
             unfinished_rewind: { $ref: "#/components/schemas/Error" }
             uploading: { $ref: "#/components/schemas/Skipped" }
+            mount: { $ref: "#/components/schemas/MountStatus" }
             state_bytes: { type: integer, description: What the state directory takes on this machine. }
             copy_bytes: { type: integer, description: The part of that which restores and rewinds have set aside. }
             store_bytes: { type: integer, description: What the session took in the store at the last save. }

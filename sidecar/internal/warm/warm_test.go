@@ -16,6 +16,7 @@ import (
 	"github.com/tuck/tuck/policy/exclude"
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/warm/archive"
 )
 
 func must(t *testing.T, err error) {
@@ -164,6 +165,41 @@ func TestARemoteHasOneNameByAnyProtocol(t *testing.T) {
 	} {
 		if (remoteName(url) == want) != same {
 			t.Errorf("%q is named %q", url, remoteName(url))
+		}
+	}
+}
+
+func TestStoredCachesAreReadOrMadeAgain(t *testing.T) {
+	for format, readable := range map[string]bool{"format1": false, "format3": true} {
+		m, _ := newMachine(t, map[string]int{"node_modules/new": 10})
+		dir, out, reader := t.TempDir(), t.TempDir(), archive.NewReader()
+		must(t, os.CopyFS(dir, os.DirFS("testdata/"+format)))
+		var err error
+		m.Store, err = store.Open(store.Options{Location: dir})
+		must(t, err)
+		m.Session = "work"
+		x, err := readIndex(t.Context(), m.own())
+		must(t, err)
+		top, err := reader.Top(t.Context(), m.own(), x.Caches[0].Archive)
+		if (err == nil) != readable {
+			t.Fatalf("%s: %v", format, err)
+		}
+		if readable {
+			must(t, reader.Unpack(t.Context(), m.own(), x.Caches[0].Archive, top, out, func(int64) {}))
+			for _, rel := range []string{"link/index.js", "twin"} {
+				if data, _ := os.ReadFile(filepath.Join(out, rel)); string(data) != "lib\n" {
+					t.Errorf("%s holds %q", rel, data)
+				}
+			}
+		}
+		_, err = new(Uploader).Keep(t.Context(), m, KeepRequest{
+			Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Filling: func() bool { return false },
+			Owner: func(context.Context) (string, error) { return "me", nil },
+		})
+		must(t, err)
+		h, err := readHoldings(t.Context(), m.own())
+		if must(t, err); !h.packer().Intact(h.index.Caches[0].Archive) || len(h.listed) != 3 {
+			t.Errorf("%s was replaced by %+v, in %d objects", format, h.index, len(h.listed))
 		}
 	}
 }

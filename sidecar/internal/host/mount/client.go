@@ -84,7 +84,7 @@ func start(o Options) (*Helper, error) {
 	}
 	defer far.Close()
 	argv := []string{program, HelperName}
-	if paths.Exists("/run/systemd/system") && os.Getenv("INVOCATION_ID") != "" {
+	if inService() {
 		argv = slices.Concat(Launcher(HelperName), argv)
 	}
 	process := exec.Command(argv[0], argv[1:]...)

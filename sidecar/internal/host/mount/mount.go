@@ -98,11 +98,14 @@ func mayMount() error {
 	switch {
 	case os.Geteuid() != 0:
 		return errors.New("tuck was not started as root")
-	case os.Getenv("INVOCATION_ID") != "" && OwnNamespace():
+	case inService() && OwnNamespace():
 		return errors.New("the service has its own mount namespace, as PrivateTmp, ProtectSystem and ProtectHome give it")
 	}
 	return nil
 }
+
+// inService reports whether systemd has started this process, or one above it, as a service.
+func inService() bool { return os.Getenv("INVOCATION_ID") != "" && paths.Exists("/run/systemd/system") }
 
 // OwnNamespace reports whether this process has another mount namespace than the system's.
 func OwnNamespace() bool {

@@ -51,6 +51,17 @@ type node struct {
 	isDir    bool
 	// isPackage marks the top directory of a package, and isClone that of a Git repository.
 	isPackage, isClone bool
+	// inImage means that it is, or holds, something that a mounted wake has put there and that has not changed since.
+	inImage bool
+}
+
+// dateByImage corrects the birth of a directory in a mounted workspace, which overlayfs makes anew at the first change in it.
+func (n *node) dateByImage() {
+	for _, child := range n.children {
+		if child.inImage && !n.inImage {
+			n.inImage, n.Born = true, min(n.Born, child.Born)
+		}
+	}
 }
 
 // readNodes lists all beneath a directory but what tools write there as they run.
@@ -67,9 +78,11 @@ func (s *search) readNodes(dir string) (nodes []node, isClone bool) {
 			continue
 		}
 		n := node{name: name, isDir: e.IsDir(), isPackage: holdsPackages && e.IsDir() && !strings.ContainsAny(name[:1], "@.")}
-		n.Times, _ = statusOf(dir + "/" + name)
+		n.Times, _ = tree.TimesOf(dir + "/" + name)
+		n.inImage, n.Born = n.Born == 0 && n.Ctime == n.Mtime, cmp.Or(n.Born, n.Mtime)
 		if n.isDir {
 			n.children, n.isClone = s.readNodes(dir + "/" + name)
+			n.dateByImage()
 		}
 		nodes = append(nodes, n)
 	}
