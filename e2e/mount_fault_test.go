@@ -46,7 +46,6 @@ func TestKillingTheFillLosesNothing(t *testing.T) {
 	m.save()
 
 	// With no filler, a file that must be read cannot be, and is not taken for deleted or for empty.
-	m.sh(`git status --short; ls -lR >/dev/null`)
 	m.killMountProcesses("tuck-mount", "tuck-fill")
 	m.awaitMountState(api.MountStopped)
 	m.sh(`stops cat assets/*.bin; touch assets/*.bin`)

@@ -30,6 +30,9 @@ func (l *Local) Unmount(ctx context.Context) (api.Unmounted, error) {
 		return result, api.Errorf(api.CodeWorkspaceInUse, "the sidecar, or another tuck, is at work on %q", workspace).
 			WithHint("stop it first, as with `systemctl stop tuck.socket tuck`")
 	}
+	if err := fill.Await(ctx, workspace, l.config().State); err != nil {
+		return result, err
+	}
 	if err := os.Chdir("/"); err != nil { // this process may be in the workspace
 		return result, err
 	}

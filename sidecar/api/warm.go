@@ -68,6 +68,9 @@ type MountStatus struct {
 	Trouble string `json:"trouble,omitempty"`
 }
 
+// Ended reports whether no more pieces are to come.
+func (s MountStatus) Ended() bool { return s.State == MountFilled || s.State == MountIncomplete }
+
 // Unmounted is the result of making a mounted workspace a plain directory.
 type Unmounted struct {
 	Workspace Path `json:"workspace"`

@@ -50,13 +50,12 @@ func (s *Session) KeepCaches(ctx context.Context, snapshot string, asOf time.Tim
 			return p.Writer(), err
 		})
 	}
-	filling := func() bool {
-		status := fill.Status(s.options.Workspace, s.options.State)
-		return status != nil && status.State != api.MountFilled && status.State != api.MountIncomplete
+	request := warm.KeepRequest{Doubted: s.doubtedCaches(), Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner}
+	if status := fill.Status(s.options.Workspace, s.options.State); status != nil && !status.Ended() {
+		request.Stamp = s.dir.pristine().Stamp
+		request.AwaitFill = func(ctx context.Context) error { return fill.Await(ctx, s.options.Workspace, s.options.State) }
 	}
-	return s.caches.Keep(ctx, s.options.machine(), warm.KeepRequest{
-		Doubted: s.doubtedCaches(), Caches: caches, Snapshot: snapshot, AsOf: asOf, Owner: owner, Filling: filling, Stamp: s.dir.pristine().Stamp,
-	})
+	return s.caches.Keep(ctx, s.options.machine(), request)
 }
 
 const doubtedKey = "doubted caches"

@@ -23,9 +23,9 @@ type KeepRequest struct {
 	AsOf     time.Time
 	// Doubted has paths of the workspace, with the time from which the caches at or beneath them need an install.
 	Doubted map[string]time.Time
-	// Filling reports whether the workspace is an image that still lacks pieces. Its files are then no newer than Stamp.
-	Filling func() bool
-	Stamp   int64
+	// AwaitFill is nil unless the workspace is an image that still lacks pieces. The image's files are no newer than Stamp.
+	AwaitFill func(context.Context) error
+	Stamp     int64
 	// Owner returns this VM's name as a writer, and fails unless the store says that it owns the session.
 	Owner func(context.Context) (writer string, err error)
 }
@@ -74,17 +74,22 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 	packer, present := h.packer(), map[string]bool{}
 	for _, f := range m.survey(packing, now.Caches, m.withheld(), refuse) {
 		present[f.rel] = true
-		// Reading a cache would fetch all of it. One that is as it was mounted is in a store already.
-		stored, own := h.index.find(func(c cache) bool {
-			return string(c.Path) == f.rel && c.Bytes == f.survey.Bytes && c.Locks == locksOf(f.rel, m.readFile) && packer.Intact(c.Archive)
-		})
-		a, err := stored.Archive, error(nil)
-		if f.survey.Touched > now.Stamp || !now.Filling() {
-			if err = awaitFill(packing, now.Filling); err == nil {
+		var a archive.Archive
+		var err error
+		switch {
+		case now.AwaitFill == nil:
+			a, err = k.pack(packing, packer, f)
+		case f.survey.Touched > now.Stamp:
+			if err = now.AwaitFill(packing); err == nil {
 				a, err = k.pack(packing, packer, f)
 			}
-		} else if !own {
-			continue
+		default: // it is as it was mounted, so a store has it, and reading it would only fetch all of it
+			stored, own := h.index.find(func(c cache) bool {
+				return string(c.Path) == f.rel && c.Bytes == f.survey.Bytes && c.Locks == locksOf(f.rel, m.readFile) && packer.Intact(c.Archive)
+			})
+			if a = stored.Archive; !own {
+				continue
+			}
 		}
 		if err != nil {
 			refuse(f.rel, cause(packing, err))
@@ -105,23 +110,11 @@ func (k *Uploader) Keep(ctx context.Context, m Machine, now KeepRequest) (kept K
 		return kept, context.Cause(ctx)
 	}
 	maps.DeleteFunc(k.packed, func(rel string, _ *packed) bool { return !present[rel] })
-	if now.Filling() {
+	if now.AwaitFill != nil {
 		next.retire(h.index, time.Now())
 	}
 	fault.Point("warm.uploaded")
 	return kept, k.record(ctx, h, next, now)
-}
-
-// awaitFill can be cut off, unlike a read that waits for a piece.
-func awaitFill(ctx context.Context, filling func() bool) error {
-	for filling() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-	return nil
 }
 
 func (k *Uploader) pack(ctx context.Context, packer *archive.Packer, f found) (archive.Archive, error) {

@@ -82,7 +82,7 @@ func cacheAt(rel, rebuild string) api.Skip {
 func TestPiecesGoBeforeTheIndexAndDeletionsAfterIt(t *testing.T) {
 	m, log := newMachine(t, map[string]int{"node_modules/a": 10})
 	var fenced error
-	request := KeepRequest{Filling: func() bool { return false }, Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Owner: func(context.Context) (string, error) { return "me", fenced }}
+	request := KeepRequest{Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Owner: func(context.Context) (string, error) { return "me", fenced }}
 	var uploader Uploader
 	keep := func(want string) {
 		t.Helper()
@@ -193,8 +193,8 @@ func TestStoredCachesAreReadOrMadeAgain(t *testing.T) {
 			}
 		}
 		_, err = new(Uploader).Keep(t.Context(), m, KeepRequest{
-			Caches: []api.Skip{cacheAt("node_modules", "npm ci")}, Filling: func() bool { return false },
-			Owner: func(context.Context) (string, error) { return "me", nil },
+			Caches: []api.Skip{cacheAt("node_modules", "npm ci")},
+			Owner:  func(context.Context) (string, error) { return "me", nil },
 		})
 		must(t, err)
 		h, err := readHoldings(t.Context(), m.own())

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
-	"github.com/tuck/tuck/sidecar/internal/host/mount"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
 	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
@@ -26,7 +25,8 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 		recheck = time.Tick(time.Second)
 	}
 	var refill <-chan time.Time
-	if stack := mount.Find(r.Config.Workspace); r.options.Boot && r.startedAsRoot && stack != nil {
+	// If this start could not take the fill up, neither could the next.
+	if status := fill.Status(r.Config.Workspace, r.Config.State); r.options.Boot && r.startedAsRoot && status != nil && status.State != api.MountStopped {
 		refill = time.Tick(time.Second)
 	}
 	// Root's helper replaces a filler at once, so one that is missing twice has lost its helper too.

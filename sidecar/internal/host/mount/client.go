@@ -148,7 +148,8 @@ func Mend(workspace string, options func() (Options, error)) (changed bool, err 
 		defer h.Close()
 		err = h.tell(mend)
 	}
-	if err != nil && (down != nil || s != nil) {
+	// With no filler, what can be read can still be saved, and the status says what is wrong.
+	if err != nil && down != nil {
 		return false, api.Errorf(api.CodeNotMounted, "mount the workspace %q again: %w", workspace, err).
 			WithHint("`tuck doctor` says what a mount needs; leave " + snapshot.Layers + " there, since it holds the work")
 	}

@@ -44,7 +44,7 @@ type Stack struct {
 func Find(workspace string) *Stack {
 	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != workspace, false })
 	for i, m := range mounts {
-		if loop, ours := strings.CutPrefix(m.Source, sourcePrefix); ours && m.FSType == "overlay" {
+		if loop, ours := strings.CutPrefix(m.Source, sourcePrefix); ours && m.FSType == "overlay" && m.Root == "/" {
 			return &Stack{loop: filepath.Base(loop), covering: len(mounts) - i}
 		}
 	}

@@ -43,7 +43,7 @@ type filler struct {
 	urgent, background *archive.Reader
 	// restored means that the restore has ended.
 	restored atomic.Bool
-	progress progress
+	report   report
 	mender   mender
 	// checking guards checked, which is a buffer.
 	checking sync.Mutex
@@ -58,7 +58,7 @@ type filler struct {
 // Run serves the image until the kernel no longer reads it through this process.
 func Run(o Options) error {
 	f := &filler{Options: o, urgent: archive.NewReader(), background: archive.NewReader(), stores: map[api.Path]store.Store{}}
-	f.progress = progress{dir: o.State, status: api.MountStatus{State: api.MountFilling}, waiting: map[*piece]error{}}
+	f.report = report{dir: o.State, status: api.MountStatus{State: api.MountFilling}, waiting: map[*piece]error{}}
 	f.mender = mender{filler: f, repacked: map[int]string{}, dropped: map[int]bool{}}
 	var earlier Plan
 	err := json.NewDecoder(io.NewSectionReader(o.Plan, 0, math.MaxInt64)).Decode(&earlier)
@@ -73,8 +73,8 @@ func Run(o Options) error {
 	if err := f.adopt(earlier); err != nil {
 		return err
 	}
-	f.progress.write()
-	go f.progress.report()
+	f.report.write()
+	go f.report.keep()
 	server, err := f.view.serve()
 	if err != nil {
 		return err
@@ -102,10 +102,10 @@ func (f *filler) takeOrders() {
 			}
 		}
 		if err == nil && plan.Size > 0 { // the restore's last flush covers it
-			f.progress.write()
+			f.report.write()
 			err = errors.Join(f.Plan.Truncate(0), json.NewEncoder(io.NewOffsetWriter(f.Plan, 0)).Encode(plan))
 		}
-		r := reply{Trouble: f.progress.lastTrouble()}
+		r := reply{Trouble: f.report.lastTrouble()}
 		if err != nil {
 			r.Error = err.Error()
 		}
@@ -129,7 +129,7 @@ func (f *filler) adopt(plan Plan) (err error) {
 			in.pieces = append(in.pieces, &piece{Piece: r.Data[j], region: in, start: r.Start + offset, mayBeThere: f.restored.Load()})
 		}
 		f.pieces = append(f.pieces, in.pieces...)
-		f.progress.expect(r.DataBytes())
+		f.report.expect(r.DataBytes())
 		if r.Kind == History {
 			f.view.show(r.Files...)
 		}
@@ -154,7 +154,7 @@ func (f *filler) fillAll() {
 	if f.plan.Size == 0 {
 		return
 	}
-	f.progress.forgive()
+	f.report.forgive()
 	rank := map[Kind]int{Cache: 0, Checkout: 1, History: 2}
 	pieces := slices.Clone(f.pieces)
 	slices.SortStableFunc(pieces, func(a, b *piece) int { return rank[a.region.Kind] - rank[b.region.Kind] })
@@ -173,16 +173,16 @@ func (f *filler) fillAll() {
 	_ = group.Wait()
 	_ = os.RemoveAll(f.mender.dir()) // Run tries again
 	if slices.ContainsFunc(pieces, func(p *piece) bool { return len(p.lost) > 0 }) {
-		f.progress.giveUp()
+		f.report.giveUp()
 		return
 	}
 	if err := f.Image.Sync(); err != nil {
 		// The kernel may have dropped what it could not write. The next filler checks each piece again.
-		f.progress.fail(fmt.Errorf("flush the image: %w", err))
+		f.report.fail(fmt.Errorf("flush the image: %w", err))
 		return
 	}
 	_ = unix.Fadvise(int(f.Image.Fd()), 0, 0, unix.FADV_DONTNEED)
 	if _, err := f.Done.Write([]byte{0}); err != nil {
-		f.progress.fail(errors.New("the image is whole, and the next `tuck save` or start of the sidecar, as root, ends the fill"))
+		f.report.fail(errors.New("the image is whole, and the next `tuck save` or start of the sidecar, as root, ends the fill"))
 	}
 }

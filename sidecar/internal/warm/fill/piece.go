@@ -58,18 +58,18 @@ func (f *filler) need(p *piece, reader *archive.Reader) error {
 	case p.mayBeThere && f.isThere(p):
 	case f.restored.Load():
 		f.insist(p, reader)
-	case f.progress.lastTrouble() != "": // the kernel tries a read several times
+	case f.report.lastTrouble() != "": // the kernel tries a read several times
 		return errors.New("an earlier read has failed")
 	default:
 		ctx, cancel := context.WithTimeoutCause(context.Background(), f.Timeout, errors.New("it took too long (see warm.timeout)"))
 		defer cancel()
 		if err := f.download(ctx, p, reader); err != nil {
-			f.progress.fail(fmt.Errorf("read the %s: %w", p.region.Kind, cmp.Or(context.Cause(ctx), err)))
+			f.report.fail(fmt.Errorf("read the %s: %w", p.region.Kind, cmp.Or(context.Cause(ctx), err)))
 			return err
 		}
 	}
 	p.settled.Store(true)
-	f.progress.advance(p.Size)
+	f.report.advance(p.Size)
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (f *filler) insist(p *piece, reader *archive.Reader) {
 			p.region.doubted.Store(true)
 			err = f.mender.makeUpFor(context.Background(), p)
 		}
-		if f.progress.note(p, err); err == nil {
+		if f.report.note(p, err); err == nil {
 			return
 		}
 		time.Sleep(pause)
