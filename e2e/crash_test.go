@@ -237,7 +237,7 @@ func TestKillAtEveryStepOfKeepingTheCaches(t *testing.T) {
 			m := newWarmMachine(t)
 			m.sleeps()
 			m.sh(`put notes.txt; noise node_modules/lib/native.node 100K; not env TUCK_FAULT="$1" "$TUCK" sleep`, step)
-			if warnings := m.sleeps(); warnings != "" || len(m.ownPieces()) != 1 {
+			if warnings := m.sleeps(); warnings != "" || len(m.ownPieces()) != 2 { // the table and the data
 				t.Errorf("the next try left the pieces %q, and warned: %s", m.ownPieces(), warnings)
 			}
 			want := m.exactly("node_modules")

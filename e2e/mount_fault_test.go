@@ -1,7 +1,7 @@
 package e2e
 
 import (
-	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -12,10 +12,10 @@ import (
 func TestReadsWaitWhileTheStoreIsDown(t *testing.T) {
 	w := newMountWorld(t)
 	m := w.vm
-	w.strikeLarge(s3test.Refuse(400, "InvalidRequest"))
+	w.strikeLarge(s3test.Refuse(403, "AccessDenied"))
 	m.wakesMounted()
 	m.start(withNotify)
-	requireMentions(t, m.awaitMountState(api.MountWaiting).Trouble, "InvalidRequest")
+	requireMentions(t, m.awaitMountState(api.MountWaiting).Trouble, "AccessDenied")
 	ended := make(chan outcome, 1)
 	wait := m.begin(m.script(`cat assets/*.bin | wc -c`))
 	go func() { ended <- wait() }()
@@ -23,53 +23,76 @@ func TestReadsWaitWhileTheStoreIsDown(t *testing.T) {
 	select {
 	case done := <-ended:
 		t.Fatalf("the read did not wait: %v", done)
-	case <-time.After(500 * time.Millisecond):
+	case <-time.After(time.Second):
 	}
 	w.s3.proxy.Heal()
 	if done := <-ended; done.stdout != "9216000\n" || done.stderr != "" {
 		t.Errorf("%v", done)
 	}
 	m.awaitMountState(api.MountFilled)
+	m.sh(`is "$(eval "$2")" "$1"`, w.packages, sumPackages)
 }
 
 func TestKillingTheFillLosesNothing(t *testing.T) {
 	w := newMountWorld(t)
 	m, release := w.vm, w.holdLarge()
 	m.wakesMounted()
-	first := m.mountProcesses("tuck-fill")
-	m.killMountProcesses("tuck-fill")
-	eventually(t, "another filler", func() bool {
-		return len(m.mountProcesses("tuck-fill")) == 1 && !slices.Equal(m.mountProcesses("tuck-fill"), first)
-	})
-	sidecar := m.start(withNotify)
-	m.awaitMountState(api.MountFilling)
-	m.save()
-
-	// With no filler, a file that must be read cannot be, and is not taken for deleted or for empty.
-	m.killMountProcesses("tuck-mount", "tuck-fill")
-	m.awaitMountState(api.MountStopped)
-	m.sh(`stops cat assets/*.bin; touch assets/*.bin`)
-	if done := m.tuck("save"); done.exit == 0 {
-		t.Errorf("with files that cannot be read: %v", done)
-	}
-	sidecar.kill()
-	other := m.another()
-	other.configure("")
-	other.unsetenv("TUCK_WARM_STORE")
-	other.setenv("TUCK_SESSION", "other")
-	other.restore("--fork", "test")
-	other.sh(`is "$(git status --porcelain)" $' M README\n?? app/new.go'`)
-
-	release()
 	m.start(withNotify)
+	for _, killed := range [][]string{{"tuck-fill"}, {"tuck-mount", "tuck-fill"}} {
+		m.killMountProcesses(killed...)
+		eventually(t, "another filler", func() bool { return len(m.mountProcesses("tuck-fill")) == 1 })
+		m.awaitMountState(api.MountFilling)
+	}
+	release()
 	m.awaitMountState(api.MountFilled)
 	w.requireWhole()
 	m.sleeps()
 }
 
+// forOwner has root wake the workspace for another user, so that its sidecar cannot take a fill up.
+func (w *mountWorld) forOwner() {
+	owner := strconv.Itoa(ownerUID)
+	w.vm.sh(`chown -R "$1:$1" "$ORIGIN" "$TUCK_STORE"; git config --global safe.directory '*'`, owner)
+	w.vm.setenv("TUCK_USER", owner)
+}
+
+func TestASaveTakesNoFailedReadForADeletion(t *testing.T) {
+	w := newMountWorld(t)
+	m, release := w.vm, w.holdLarge()
+	w.forOwner()
+	m.wakesMounted()
+	m.start(withNotify)
+	m.save()
+	m.killMountProcesses("tuck-mount", "tuck-fill")
+	m.awaitMountState(api.MountStopped)
+	// The kernel forgets what it has read of the image, so that directories and the history cannot be read either.
+	m.asOwner(`stops cat assets/*.bin; touch assets/*.bin; put app/later.go`)
+	m.sh(`cd /; blockdev --flushbufs "/dev/$(findmnt -no SOURCE "$W" | cut -d: -f2)"; find "$W" -type f -exec dd if={} iflag=nocache count=0 status=none \; || :`)
+	for _, verb := range []string{"save", "sleep"} {
+		if done := m.as(ownerUID, `timeout 3 "$TUCK" `+verb); done.exit == 0 {
+			t.Errorf("with files that cannot be read: %v", done)
+		}
+	}
+	other := m.another()
+	other.configure("")
+	other.unsetenv("TUCK_WARM_STORE")
+	other.setenv("TUCK_SESSION", "other")
+	other.unsetenv("TUCK_USER")
+	other.setenv("TUCK_STORE", other.path("copy"))
+	other.sh(`cp -r "$1" "$TUCK_STORE"; "$TUCK" restore --fork test || [ $? = 3 ]; cd "$W"
+		is "$(git status --porcelain -- . ':!app/later.go')" $' M README\n?? app/new.go'; git cat-file -e HEAD:notes.txt`, m.store)
+
+	release()
+	if !m.save().Complete {
+		t.Error("root's save did not take the fill up")
+	}
+	m.awaitMountState(api.MountFilled)
+}
+
 func TestTheServiceRestartsToMendItsFill(t *testing.T) {
 	w := newMountWorld(t)
 	m, release := w.vm, w.holdLarge()
+	w.forOwner()
 	m.destroy()
 	service := m.start(withNotify, "--service")
 	m.awaitMountState(api.MountFilling)
@@ -80,7 +103,7 @@ func TestTheServiceRestartsToMendItsFill(t *testing.T) {
 	m.start(withNotify, "--service")
 	release()
 	m.awaitMountState(api.MountFilled)
-	w.requireWhole()
+	m.asOwner(`git fsck --full --no-dangling`)
 }
 
 func TestAMountComesBackAfterAReboot(t *testing.T) {
@@ -148,6 +171,7 @@ func TestLostPiecesAreMadeUpFor(t *testing.T) {
 	// As long as the remote gives the same pack, not even a read that is under way fails.
 	w.s3.strike(s3test.FlipReply, w.keys("checkout", false)[1], s3test.Get)
 	w.s3.strike(s3test.Refuse(403, "AccessDenied"), w.keys("checkout", false)[2], s3test.Get)
+	w.s3.strike(s3test.Refuse(403, "AccessDenied"), "", s3test.List)
 	w.s3.strike(s3test.Refuse(404, "NoSuchKey"), w.keys("history", false)[1], s3test.Get)
 	m.wakesMounted()
 	w.requireWhole()

@@ -17,7 +17,7 @@ func TestAMountedWorkspaceWorksWhileItFills(t *testing.T) {
 	if woken := w.vm.wakesMounted(); len(woken.Caches) != 1 {
 		t.Fatalf("the cache is not back: %+v", woken)
 	}
-	requireMentions(t, m.tuck("status").stderr, "mounted", "filling")
+	requireMentions(t, m.tuck("status").stdout, "mounted", "filling")
 
 	// None of this may wait for a large file.
 	m.start(withNotify)
@@ -96,6 +96,9 @@ func TestOnlyTheEditInAMountedCacheIsWork(t *testing.T) {
 	m.wakesMounted()
 	m.sh(`echo patched >>node_modules/lib/index.js`)
 	m.sleeps()
+	if m.wakesMounted(); len(verb[api.Diff](m, 0, "diff").Changes) > 0 {
+		t.Errorf("after the wake: %s", m.tuck("diff").stdout)
+	}
 	m.configure("")
 	m.unsetenv("TUCK_WARM_STORE")
 	m.wakesWith("")
@@ -105,8 +108,7 @@ func TestOnlyTheEditInAMountedCacheIsWork(t *testing.T) {
 func TestAMountForAnotherUserGivesThemNothingOfRoots(t *testing.T) {
 	w := newMountWorld(t)
 	m, owner := w.vm, strconv.Itoa(ownerUID)
-	m.sh(`chown -R "$1:$1" "$ORIGIN" "$TUCK_STORE"`, owner)
-	m.setenv("TUCK_USER", owner)
+	w.forOwner()
 	release := w.holdLarge()
 	m.wakesMounted()
 	m.requireOwners(m.workspace)

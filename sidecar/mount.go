@@ -12,8 +12,23 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
-// Mount describes a workspace that was woken with warm.mount, and is nil for any other. It needs no sidecar.
-func (l *Local) Mount() *api.MountStatus { return fill.Status(l.config().Workspace, l.config().State) }
+// Mount describes a workspace that was woken with warm.mount, and is nil for any other. It needs no sidecar, and fails if the
+// workspace has lost its mount.
+func (l *Local) Mount() (*api.MountStatus, error) {
+	if l.config().Workspace == "" {
+		return nil, nil //nolint:nilnil // there is nothing to describe
+	}
+	return fill.Status(l.config().Workspace, l.config().State), mount.Down(l.config().Workspace)
+}
+
+// resumeFill takes up a fill that was killed, which a sidecar that is no longer root cannot.
+func (l *Local) resumeFill() {
+	if cfg := l.config(); os.Geteuid() == 0 {
+		if status := fill.Status(cfg.Workspace, cfg.State); status != nil && status.State == api.MountStopped {
+			_, _ = access.MendMount(cfg) // the status says whether it has worked
+		}
+	}
+}
 
 // Unmount turns a workspace that was woken with warm.mount into a plain directory.
 func (l *Local) Unmount(ctx context.Context) (api.Unmounted, error) {

@@ -17,6 +17,7 @@ import (
 // Save makes a snapshot: through the sidecar if one serves this workspace, and otherwise by itself.
 func (l *Local) Save(ctx context.Context, adopt bool) (api.Saved, error) {
 	defer ondemand.Keep(l.config())
+	l.resumeFill()
 	stop := l.relayProgress(ctx)
 	saved, err := l.Client().Save(ctx, l.saveRequest(adopt))
 	stop()
@@ -54,6 +55,7 @@ func (l *Local) saveRequest(adopt bool) api.SaveRequest {
 
 // Sleep runs the sleep policy to its end: in the sidecar, or by itself if there is none.
 func (l *Local) Sleep(ctx context.Context, request api.SleepRequest) (api.Decided, error) {
+	l.resumeFill()
 	stop := l.relayProgress(ctx)
 	decided, err := l.Client().Sleep(ctx, request)
 	stop()

@@ -34,14 +34,31 @@ func (c *cli) status() *cobra.Command {
 		Args:  noArgs,
 		RunE: c.action(promptly(func(ctx context.Context, tuck *sidecar.Local, _ []string) error {
 			status, err := tuck.Client().Status(ctx)
-			if mount := tuck.Mount(); mount != nil && api.CodeOf(err) == api.CodeNoSidecar {
-				return api.Errorf(api.CodeNoSidecar, "%w; the workspace is mounted: %s", err, mountText(*mount)).WithHint(api.ErrorOf(err).Hint)
+			if api.CodeOf(err) == api.CodeNoSidecar {
+				return c.mountAlone(tuck, err)
 			} else if err != nil {
 				return err
 			}
 			return report(c, status, printStatus)
 		})),
 	}
+}
+
+// mountAlone prints what can be said of a mounted workspace with no sidecar, and then fails for want of one.
+func (c *cli) mountAlone(tuck *sidecar.Local, noSidecar error) error {
+	type alone struct {
+		Mount api.MountStatus `json:"mount"`
+	}
+	mount, down := tuck.Mount()
+	if down != nil {
+		return api.Errorf(api.CodeNoSidecar, "%w; %w", noSidecar, down).WithHint(api.ErrorOf(down).Hint)
+	}
+	if mount != nil {
+		if err := report(c, alone{*mount}, func(w io.Writer, a alone) { field(w, "mounted", escape(mountText(a.Mount))) }); err != nil {
+			return err
+		}
+	}
+	return noSidecar
 }
 
 // printStatus puts what needs attention first, and leaves out the lines that have nothing to say.
@@ -133,11 +150,11 @@ func mountText(mount api.MountStatus) string {
 	case api.MountFilled:
 		return "filled, so all its files are on this disk"
 	case api.MountIncomplete:
-		return "filled, but for pieces that the store has lost; `tuck prompt` names any cache that was dropped"
+		return "incomplete, since the store has lost some pieces; they are made up for, and `tuck prompt` names any cache that was dropped"
 	case api.MountStopped:
-		return "the fill was killed at " + done + ", and reads of the rest fail; restart the sidecar, or run `tuck save`, as root"
+		return "stopped at " + done + ", since the fill was killed, and reads fail; run `tuck save` as root"
 	case api.MountWaiting:
-		return "the fill waits at " + done + ", and so do reads of the rest: " + mount.Trouble
+		return "waiting at " + done + ", as do reads of the rest: " + mount.Trouble
 	}
 	return strings.TrimSuffix("filling, "+done+"; "+mount.Trouble, "; ")
 }

@@ -22,8 +22,8 @@ func Filled(paths []string) string {
 
 // Dropped tells the agent that caches which were back after its wake have been removed.
 func Dropped(caches []Cache) string {
-	return "These caches came back with the restore, but a part of each could not be downloaded, so they have been removed. Files that " +
-		"were changed in them are kept. Run the command for each, in the directory above it. Text in quotes is a name or a command.\n" +
+	return "Since the restore, these caches have been removed again, because a part of each could not be downloaded. They now need an install, " +
+		"whatever was said before. Files that were changed in them are kept. Run the command for each, in the directory above it. Text in quotes is a name or a command.\n" +
 		list(caches, 0, maxPrompt/4, Cache.line)
 }
 

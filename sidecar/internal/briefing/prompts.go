@@ -65,6 +65,9 @@ func (b *Box) loadAll() (briefing api.Briefing, w waiting, err error) {
 	}
 	err = b.takeDropped(func(cache api.Skip) error {
 		w.Dropped = append(w.Dropped, brief.Cache{Path: string(cache.Path), Rebuild: cache.Rebuild})
+		if w.Wake != nil {
+			w.Wake.Back = slices.DeleteFunc(w.Wake.Back, func(c brief.Returned) bool { return c.Path == string(cache.Path) })
+		}
 		briefing.Prompt += "\n\n" + brief.Dropped(w.Dropped[len(w.Dropped)-1:])
 		return b.store(briefing, w)
 	})

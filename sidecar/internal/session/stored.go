@@ -11,6 +11,7 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/mirror"
 	"github.com/tuck/tuck/sidecar/internal/restore"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 	"github.com/tuck/tuck/sidecar/internal/store"
 )
 
@@ -95,7 +96,7 @@ func (o Options) diff(ctx context.Context, c *mirror.Catalog, mirrors *mirror.Ca
 	}
 	var newer mirror.Snapshot
 	if to == "" {
-		newer, err = snapshotAside(ctx, o, filepath.Join(mirrors.Dir, "now"))
+		newer, err = snapshotAside(ctx, o, filepath.Join(mirrors.Dir, "now"), older.Manifest)
 	} else if newer, err = c.Snapshot(ctx, to); err == nil {
 		diff.To = newer.ID
 	}
@@ -109,8 +110,9 @@ func (o Options) diff(ctx context.Context, c *mirror.Catalog, mirrors *mirror.Ca
 	return diff, err
 }
 
-// snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot.
-func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Snapshot, err error) {
+// snapshotAside saves the disk's present state to a store in dir, so that it can be read like any other snapshot. Inside caches and
+// the agents' directories it takes the paths that another snapshot has.
+func snapshotAside(ctx context.Context, o Options, dir string, other *snapshot.Manifest) (source mirror.Snapshot, err error) {
 	aside := o
 	aside.State, aside.Identities, aside.AllowClear, aside.Log, aside.OnSave = filepath.Join(dir, "state"), nil, true, nil, nil
 	aside.Private = append([]string{o.State, filepath.Dir(dir)}, o.Private...)
@@ -121,6 +123,11 @@ func snapshotAside(ctx context.Context, o Options, dir string) (source mirror.Sn
 	if err != nil {
 		return source, err
 	}
+	var parts []string
+	for root := range other.Roots {
+		parts = append(parts, other.PartsIn(root)...)
+	}
+	s.Disk.Kept.Restored(other, parts)
 	_, err = s.Save(ctx, SaveOptions{})
 	source.Line, source.Manifest, _ = s.Publisher.Base()
 	return source, errors.Join(err, s.Close())

@@ -103,7 +103,7 @@ func (w *Wake) Lay(ctx context.Context, top *archive.Entry, sources Times) (stam
 		if w.addCaches(sources); !w.image.empty() {
 			return stamp, w.mount(top)
 		}
-		w.warn("%s", notMounted(errors.New("no history or cache is stored for it (see warm.store and warm.caches)")))
+		w.warn("%s", notMounted(errors.New("neither warm.store nor warm.caches gave anything to mount")))
 	}
 	c := w.checkout()
 	if len(top.Children) == 0 {

@@ -172,7 +172,7 @@ func (w *Wake) Seed(ctx context.Context, repository *snapshot.Repository, scratc
 	}
 	pieceStore, x := w.sharedFor(repository)
 	if top, _ := w.Manifest.Top(); x.version == "" && repository.Key == top.Key {
-		w.warn("warm.store has nothing for the remote %q; `tuck warm` publishes it", repository.Remotes[0].URL)
+		w.warn("warm.store, at %q, has nothing for the remote %q; `tuck warm` publishes it", w.machine.SharedLocation, repository.Remotes[0].URL)
 	}
 	ctx, cancel := withTimeout(ctx, w.machine.Timeout)
 	defer cancel()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/tuck/tuck/sidecar/api"
+	"github.com/tuck/tuck/sidecar/internal/host/access"
 	"github.com/tuck/tuck/sidecar/internal/session/engine"
 	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
@@ -25,8 +26,9 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 		recheck = time.Tick(time.Second)
 	}
 	var refill <-chan time.Time
-	// If this start could not take the fill up, neither could the next.
-	if status := fill.Status(r.Config.Workspace, r.Config.State); r.options.Boot && r.startedAsRoot && status != nil && status.State != api.MountStopped {
+	// Only root can take a fill up: this process, or else the service's next start. If this start could not, neither could that.
+	mayMend := os.Geteuid() == 0 && tracking.feed == nil || r.options.Boot && r.startedAsRoot
+	if status := fill.Status(r.Config.Workspace, r.Config.State); mayMend && status != nil && status.State != api.MountStopped {
 		refill = time.Tick(time.Second)
 	}
 	// Root's helper replaces a filler at once, so one that is missing twice has lost its helper too.
@@ -34,11 +36,15 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 		select {
 		case <-refill:
 			status := fill.Status(r.Config.Workspace, r.Config.State)
-			if status == nil || stopped && status.State == api.MountStopped {
-				return errors.New("the workspace has lost its mount, or the process that fills it; the next start mends that")
-			}
-			if stopped = status.State == api.MountStopped; status.State == api.MountFilled {
+			wasStopped := stopped
+			switch stopped = status != nil && status.State == api.MountStopped; {
+			case status == nil || status.State == api.MountFilled:
 				refill = nil
+			case !stopped || !wasStopped:
+			case os.Geteuid() != 0 || tracking.feed != nil: // with the overlay, this process has mounts of its own
+				return errors.New("the process that fills the workspace was killed; the next start takes the fill up")
+			default:
+				_, _ = access.MendMount(r.Config) // the status says whether it has worked
 			}
 		case <-ctx.Done():
 			return nil

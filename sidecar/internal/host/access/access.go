@@ -62,7 +62,7 @@ func BecomeOwner(cfg *config.Config, need Needs) (*Access, error) {
 		return nil, err
 	}
 	if need.State {
-		if _, err := mendMount(cfg); err != nil {
+		if _, err := MendMount(cfg); err != nil {
 			return nil, err
 		}
 	}

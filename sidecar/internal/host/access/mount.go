@@ -63,9 +63,9 @@ func (a *Access) startMounter() {
 	a.unmountable = err
 }
 
-// mendMount brings a mounted workspace back after a reboot, or after its filler was killed. It reports whether it may have
+// MendMount brings a mounted workspace back after a reboot, or after its filler was killed. It reports whether it may have
 // changed what is at the workspace's path.
-func mendMount(cfg *config.Config) (changed bool, err error) {
+func MendMount(cfg *config.Config) (changed bool, err error) {
 	if cfg.Workspace == "" {
 		return false, nil
 	}

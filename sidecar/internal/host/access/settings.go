@@ -58,7 +58,7 @@ func (s *Settings) MendMounts() error {
 		return nil
 	}
 	recoverOverlay := func(cfg *config.Config) (bool, error) { return overlay.Recover(cfg.Workspace) }
-	for _, mend := range []func(*config.Config) (bool, error){recoverOverlay, mendMount} {
+	for _, mend := range []func(*config.Config) (bool, error){recoverOverlay, MendMount} {
 		changed, err := mend(s.Config)
 		if changed && err == nil {
 			err = s.Reload()

@@ -16,6 +16,9 @@ import (
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/host/config"
 	"github.com/tuck/tuck/sidecar/internal/host/mount"
+	"github.com/tuck/tuck/sidecar/internal/paths"
+	"github.com/tuck/tuck/sidecar/internal/store"
+	"github.com/tuck/tuck/sidecar/internal/warm/fill"
 )
 
 const (
@@ -97,9 +100,13 @@ func checkFUSE(in Inputs) api.Check {
 
 // checkMount only warns of what would keep a wake from mounting, since that wake still works.
 func checkMount(in Inputs) api.Check {
-	switch cfg, down := in.Config, mount.Down(in.Config.Workspace); {
+	switch cfg, down, status := in.Config, mount.Down(in.Config.Workspace), fill.Status(in.Config.Workspace, in.Config.State); {
 	case down != nil && cfg.Workspace != "":
 		return mounted.failed(down, "")
+	case status != nil && status.State == api.MountStopped:
+		return mounted.failed(errors.New("the workspace's fill was killed, so reads of its files fail"), "run `tuck save` as root")
+	case status != nil:
+		return mounted.ok("the workspace is mounted, and its state is %s", status.State)
 	case !cfg.Warm.Mount:
 		return mounted.skipped("warm.mount is off")
 	case cfg.Workspace == "":
@@ -109,6 +116,8 @@ func checkMount(in Inputs) api.Check {
 			"start tuck as root, outside a container, on a kernel with EROFS, overlayfs, FUSE and loop devices; or turn warm.mount off")
 	case cfg.Warm.Store == "" && !cfg.Warm.Caches:
 		return mounted.warning("a wake will have nothing to mount", "set warm.store, or warm.caches")
+	case cfg.Warm.Store != "" && !store.IsS3(cfg.Warm.Store) && !paths.Exists(cfg.Warm.Store):
+		return mounted.warning(fmt.Sprintf("warm.store is %q, which does not exist", cfg.Warm.Store), "correct it, or run `tuck warm` in a clone")
 	}
-	return mounted.ok("an image can be mounted here, so a wake into an empty workspace will")
+	return mounted.ok("a trial mount has worked, so a wake can mount an empty workspace")
 }

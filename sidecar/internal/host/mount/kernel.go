@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -132,7 +133,13 @@ func (l *layers) stack(image string) error {
 	// The image's owners and modes were not written by root. Statfs and mount give the inherited flags the same values.
 	flags := unix.MS_NOSUID | unix.MS_NODEV | uintptr(disk.Flags)&(unix.MS_NOEXEC|unix.MS_NOATIME)
 	loop := filepath.Base(device.Name())
-	if err := unix.Mount(sourcePrefix+loop, fdPath(l.workspace), "overlay", flags, options); errors.Is(err, unix.EBUSY) {
+	const patience = 3 * time.Second // for the kernel to finish taking an earlier mount down
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if err = unix.Mount(sourcePrefix+loop, fdPath(l.workspace), "overlay", flags, options); !errors.Is(err, unix.EBUSY) || time.Since(start) > patience {
+			break
+		}
+	}
+	if errors.Is(err, unix.EBUSY) {
 		return errors.New("an earlier mount of it is still in use, by a process that was in it or in another mount namespace")
 	} else if err != nil {
 		return fmt.Errorf("mount overlayfs: %w", err)

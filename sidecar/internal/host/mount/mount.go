@@ -42,6 +42,9 @@ type Stack struct {
 
 // Find returns the stack at a workspace, or nil.
 func Find(workspace string) *Stack {
+	if !paths.IsMount(workspace) { // it spares most commands the mount table
+		return nil
+	}
 	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != workspace, false })
 	for i, m := range mounts {
 		if loop, ours := strings.CutPrefix(m.Source, sourcePrefix); ours && m.FSType == "overlay" && m.Root == "/" {

@@ -94,12 +94,13 @@ func (f *filler) insist(p *piece, reader *archive.Reader) {
 	var goneSince time.Time
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		err := f.download(context.Background(), p, reader)
-		if doubt, gone := f.gone(p.region, err); !gone {
+		if doubt, gone := f.gone(p, err); !gone {
 			goneSince = time.Time{}
 		} else if goneSince.IsZero() && !p.region.doubted.Load() {
 			goneSince = time.Now()
 		} else if p.region.doubted.Load() || time.Since(goneSince) > doubt {
 			p.region.doubted.Store(true)
+			f.report.note(p, fmt.Errorf("a piece of the %s is lost", p.region.Kind))
 			err = f.mender.makeUpFor(context.Background(), p)
 		}
 		if f.report.note(p, err); err == nil {
@@ -110,18 +111,28 @@ func (f *filler) insist(p *piece, reader *archive.Reader) {
 }
 
 // gone reports whether a failure says that the store no longer has a piece, and for how long that should be doubted.
-func (f *filler) gone(r *region, err error) (doubt time.Duration, gone bool) {
+func (f *filler) gone(p *piece, err error) (doubt time.Duration, gone bool) {
 	const briefly, long = 250 * time.Millisecond, 20 * time.Second
+	ctx, from := context.Background(), p.region.from
 	denied, absent := api.CodeOf(err) == api.CodeStoreDenied, errors.Is(err, store.ErrNotFound)
 	if !denied && !absent {
 		return briefly, errors.Is(err, archive.ErrDamaged)
 	}
-	index, _, err := r.from.Store.Get(context.Background(), r.from.IndexKey())
-	if err == nil { // S3 refuses a missing object to whoever may not list the bucket
-		return briefly, index.Close() == nil
+	// Nothing else has a cache, and what looks like its loss may be a disk on its way back, or keys that are being renewed.
+	if doubt = briefly; p.region.Kind == Cache {
+		doubt = min(long, f.Timeout)
 	}
-	if r.Kind == Cache { // the store's disk may be on its way back, and nothing else has the cache
-		return min(long, f.Timeout), absent
+	index, _, indexErr := from.Store.Get(ctx, from.IndexKey())
+	if indexErr != nil {
+		return doubt, absent
 	}
-	return briefly, absent
+	if _ = index.Close(); absent {
+		return briefly, true
+	}
+	// S3 refuses a missing object, as if it were forbidden, to whoever may not list the whole bucket.
+	listed, err := from.Store.List(ctx, from.Prefix)
+	if err != nil {
+		return doubt, api.CodeOf(err) == api.CodeStoreDenied
+	}
+	return briefly, !slices.ContainsFunc(listed, func(o store.Object) bool { return o.Key == from.KeyOf(p.Piece) })
 }

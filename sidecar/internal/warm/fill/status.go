@@ -128,7 +128,9 @@ func (r *report) write() {
 	r.mu.Lock()
 	status := r.status
 	for _, err := range r.waiting {
-		status.State, status.Trouble = api.MountWaiting, max(status.Trouble, err.Error())
+		if status.State = api.MountWaiting; len(err.Error()) > len(status.Trouble) { // the longest says the most
+			status.Trouble = err.Error()
+		}
 	}
 	r.mu.Unlock()
 	path := filepath.Join(r.dir, statusFile)
