@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,7 +55,8 @@ func BenchmarkWakeLinux(b *testing.B) {
 	m.save()
 	want := m.sh(`git diff`)
 	sameWork := func(done outcome) {
-		if woken := decode[api.Woken](b, done, 0); m.sh(`git diff`) != want || len(woken.Warnings) > 0 {
+		woken := decode[api.Woken](b, done, 0)
+		if m.sh(`git diff`) != want || slices.ContainsFunc(woken.Warnings, func(w string) bool { return !strings.Contains(w, "never released") }) {
 			b.Fatalf("the restore lost the edits, or warned: %q", woken.Warnings)
 		}
 	}

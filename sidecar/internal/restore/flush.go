@@ -12,7 +12,7 @@ import (
 // flushMeanwhile sends what is written beneath a directory to the disk while the writing goes on, so that the last
 // flush finds little to do. Stop returns the errors of writes that failed, which no later flush reports again.
 func flushMeanwhile(dir string) (stop func() error) {
-	const pause = 200 * time.Millisecond
+	const pause = 50 * time.Millisecond
 	stopping, ended := make(chan struct{}), make(chan error, 1)
 	go func() {
 		var err error

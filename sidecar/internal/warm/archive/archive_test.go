@@ -131,6 +131,24 @@ func TestADirectoryComesBackExactly(t *testing.T) {
 	}
 }
 
+func TestAnInstallsRecordIsTheLastFileToBeMade(t *testing.T) {
+	pieceStore, _ := newPieceStore(t)
+	dir := t.TempDir()
+	write(t, dir, ".package-lock.json", noise(0, usualGrain+1), 0o644)
+	for n := range 20 {
+		write(t, dir, fmt.Sprintf("package%d/index.js", n), noise(byte(n), usualGrain), 0o644)
+	}
+	a, _ := pack(t, pieceStore, Dir{Path: dir}, Memory{})
+	out, err := unpack(t, pieceStore, a)
+	must(t, err)
+	if diff := cmp.Diff(describe(t, dir), describe(t, out)); diff != "" {
+		t.Error(diff)
+	}
+	if later, err := exec.Command("find", out, "-type", "f", "-newercc", out+"/.package-lock.json").CombinedOutput(); err != nil || len(later) > 0 {
+		t.Errorf("made after it: %s %v", later, err)
+	}
+}
+
 func TestOnlyChangedPiecesAreSent(t *testing.T) {
 	pieceStore, stored := newPieceStore(t)
 	dir := t.TempDir()

@@ -45,6 +45,10 @@ type unpacking struct {
 	later []placed
 	// firstNames has the first path of each file that has several.
 	firstNames map[uint32]string
+	// records has the content of the hidden files at the top, which are written last. A package manager keeps its record of an
+	// install there, and whatever is born after that record is taken for someone's work.
+	records     map[*Entry][]byte
+	recordBytes int64
 }
 
 // Unpack writes the entries beneath top, which are all or some of an archive's, into a directory that has none of their
@@ -52,6 +56,7 @@ type unpacking struct {
 // bytes that have been dealt with. After a failure, what has been made is for the caller to remove.
 func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *Entry, dir string, advance func(int64)) (err error) {
 	u := &unpacking{offsets: a.Offsets(), files: make([][]placed, len(a.Data)), firstNames: map[uint32]string{}, masked: 0o7000 | umask()}
+	u.records = map[*Entry][]byte{}
 	if u.fd, err = unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err != nil {
 		return &os.PathError{Op: "open", Path: dir, Err: err}
 	}
@@ -97,6 +102,11 @@ func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *En
 	if top.ID != "" {
 		return nil
 	}
+	for e, content := range u.records {
+		if err := u.writeFile(u.fd, e.Name, e, content, 0); err != nil {
+			return placed{".", e}.failed(err)
+		}
+	}
 	return u.settle(".", top)
 }
 
@@ -126,10 +136,13 @@ func (u *unpacking) prepare(ctx context.Context, rel string, dir *Entry) error {
 			u.later = append(u.later, p)
 		case p.Size == 0:
 			err = p.failed(u.writeFile(u.fd, p.path(), p.Entry, nil, 0))
-		case end-first > 1:
-			u.later = append(u.later, p)
-			fallthrough
 		default:
+			const mostRecordBytes = 16 << 20
+			if rel == "." && p.Name[0] == '.' && p.ID == "" && p.Link == 0 && u.recordBytes+p.Size <= mostRecordBytes {
+				u.records[p.Entry], u.recordBytes = make([]byte, p.Size), u.recordBytes+p.Size
+			} else if end-first > 1 {
+				u.later = append(u.later, p)
+			}
 			for piece := first; piece < end; piece++ {
 				u.files[piece] = append(u.files[piece], p)
 			}
@@ -156,7 +169,9 @@ func (u *unpacking) writePiece(piece int, content []byte) (err error) {
 			dir = p.dir
 		}
 		from, to := max(p.Offset, start), min(p.Offset+p.Size, u.offsets[piece+1])
-		if err := u.writeFile(fd, p.Name, p.Entry, content[from-start:to-start], from-p.Offset); err != nil {
+		if record, held := u.records[p.Entry]; held {
+			copy(record[from-p.Offset:], content[from-start:to-start])
+		} else if err := u.writeFile(fd, p.Name, p.Entry, content[from-start:to-start], from-p.Offset); err != nil {
 			return p.failed(err)
 		}
 	}
