@@ -28,7 +28,8 @@ type Reader struct {
 // NewReader returns a reader.
 func NewReader() *Reader {
 	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(cores()), zstd.WithDecodeAllCapLimit(true)) // the options are valid
-	return &Reader{decoder: decoder, stored: newBuffers(Downloads), content: newBuffers(cores() + 1)}
+	const stalled = 4                                                                                         // writers that wait for the disk while the cores are busy
+	return &Reader{decoder: decoder, stored: newBuffers(Downloads), content: newBuffers(cores() + stalled)}
 }
 
 // Read lends the content of one of an archive's pieces to use, once it has been checked.

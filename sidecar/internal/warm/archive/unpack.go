@@ -2,6 +2,7 @@ package archive
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,9 +41,10 @@ type unpacking struct {
 	offsets []int64
 	// masked are the permission bits that the umask takes from a new file.
 	masked uint32
-	// files has the files that have content in each piece. Later has all that finish deals with, each directory before its own.
-	files [][]placed
-	later []placed
+	// files has the files that have content in each piece. Empty has the other files and the directories, and later all that
+	// finish deals with. In both, each directory comes before its own.
+	files        [][]placed
+	empty, later []placed
 	// firstNames has the first path of each file that has several.
 	firstNames map[uint32]string
 	// records has the content of the hidden files at the top, which are written last. A package manager keeps its record of an
@@ -61,9 +63,7 @@ func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *En
 		return &os.PathError{Op: "open", Path: dir, Err: err}
 	}
 	defer unix.Close(u.fd)
-	if err := u.prepare(ctx, ".", top); err != nil {
-		return err
-	}
+	u.sort(".", top)
 	// Neighbouring pieces fill the same directories, and the kernel adds one name at a time to each.
 	order := make([]int, len(a.Data))
 	for i := range order {
@@ -71,7 +71,8 @@ func (r *Reader) Unpack(ctx context.Context, from PieceStore, a Archive, top *En
 	}
 	slices.SortFunc(order, func(i, j int) int { return strings.Compare(a.Data[i].Name, a.Data[j].Name) })
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(Downloads)
+	group.SetLimit(1 + Downloads)
+	group.Go(func() error { return u.makeEmpty(groupCtx) })
 	for _, i := range order {
 		group.Go(func() error {
 			defer advance(a.Data[i].Size)
@@ -120,41 +121,73 @@ func umask() (mask uint32) {
 	return mask
 }
 
-// prepare makes the directories and the empty files beneath one, and sorts the other files by their pieces.
-func (u *unpacking) prepare(ctx context.Context, rel string, dir *Entry) error {
+// sort divides the entries beneath a directory by when they are made.
+func (u *unpacking) sort(rel string, dir *Entry) {
+	const mostRecordBytes = 16 << 20
 	for i := range dir.Children {
 		p := placed{rel, &dir.Children[i]}
 		first, end := Span(u.offsets, p.Offset, p.Size)
-		var err error
-		switch _, twin := u.firstNames[p.Link]; {
+		_, twin := u.firstNames[p.Link]
+		switch {
 		case p.IsDir():
-			u.later = append(u.later, p)
-			if err = p.failed(unix.Mkdirat(u.fd, p.path(), 0o777)); err == nil {
-				err = u.prepare(ctx, p.path(), p.Entry)
-			}
+			u.empty, u.later = append(u.empty, p), append(u.later, p)
+			u.sort(p.path(), p.Entry)
 		case p.Kind() != unix.S_IFREG || twin:
-			u.later = append(u.later, p)
+			u.later, end = append(u.later, p), first
 		case p.Size == 0:
-			err = p.failed(u.writeFile(u.fd, p.path(), p.Entry, nil, 0))
-		default:
-			const mostRecordBytes = 16 << 20
-			if rel == "." && p.Name[0] == '.' && p.ID == "" && p.Link == 0 && u.recordBytes+p.Size <= mostRecordBytes {
-				u.records[p.Entry], u.recordBytes = make([]byte, p.Size), u.recordBytes+p.Size
-			} else if end-first > 1 {
-				u.later = append(u.later, p)
-			}
-			for piece := first; piece < end; piece++ {
-				u.files[piece] = append(u.files[piece], p)
-			}
+			u.empty = append(u.empty, p)
+		case rel == "." && p.Name[0] == '.' && p.ID == "" && p.Link == 0 && u.recordBytes+p.Size <= mostRecordBytes:
+			u.records[p.Entry], u.recordBytes = make([]byte, p.Size), u.recordBytes+p.Size
+		case end-first > 1:
+			u.later = append(u.later, p)
 		}
-		if err != nil {
-			return err
+		for piece := first; piece < end; piece++ {
+			u.files[piece] = append(u.files[piece], p)
 		}
-		if p.Link != 0 && u.firstNames[p.Link] == "" {
+		if p.Link != 0 && !twin {
 			u.firstNames[p.Link] = p.path()
 		}
 	}
-	return context.Cause(ctx)
+}
+
+// makeEmpty makes what needs no piece.
+func (u *unpacking) makeEmpty(ctx context.Context) (err error) {
+	for _, p := range u.empty {
+		if p.IsDir() {
+			err = u.makeDir(p.path())
+		} else {
+			err = u.writeFile(u.fd, p.path(), p.Entry, nil, 0)
+		}
+		if err != nil || ctx.Err() != nil {
+			return cmp.Or(p.failed(err), context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+// makeDir makes a directory and those above it, unless another goroutine has.
+func (u *unpacking) makeDir(rel string) error {
+	err := unix.Mkdirat(u.fd, rel, 0o777)
+	if errors.Is(err, unix.ENOENT) && rel != "." {
+		if err = u.makeDir(path.Dir(rel)); err == nil {
+			err = unix.Mkdirat(u.fd, rel, 0o777)
+		}
+	}
+	if errors.Is(err, unix.EEXIST) {
+		return nil
+	}
+	return err
+}
+
+func (u *unpacking) openDir(rel string) (int, error) {
+	const flags = unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC
+	if fd, err := unix.Openat(u.fd, rel, flags, 0); !errors.Is(err, unix.ENOENT) {
+		return fd, err
+	}
+	if err := u.makeDir(rel); err != nil {
+		return -1, err
+	}
+	return unix.Openat(u.fd, rel, flags, 0)
 }
 
 func (u *unpacking) writePiece(piece int, content []byte) (err error) {
@@ -163,7 +196,7 @@ func (u *unpacking) writePiece(piece int, content []byte) (err error) {
 	for _, p := range u.files[piece] {
 		if p.dir != dir {
 			_ = unix.Close(fd)
-			if fd, err = unix.Openat(u.fd, p.dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
+			if fd, err = u.openDir(p.dir); err != nil {
 				return p.failed(err)
 			}
 			dir = p.dir
