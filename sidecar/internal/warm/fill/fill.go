@@ -74,7 +74,7 @@ func Run(o Options) error {
 		return err
 	}
 	f.report.write()
-	go f.report.keep()
+	go f.report.writeForever()
 	server, err := f.view.serve()
 	if err != nil {
 		return err

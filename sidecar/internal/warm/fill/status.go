@@ -114,8 +114,8 @@ func (r *report) note(tried *piece, err error) {
 	})
 }
 
-// keep keeps the file up to date, for as long as the process lives.
-func (r *report) keep() {
+// writeForever keeps the file up to date, for as long as the process lives.
+func (r *report) writeForever() {
 	for range time.Tick(250 * time.Millisecond) {
 		r.write()
 	}
