@@ -12,8 +12,6 @@ import (
 type Listing struct {
 	// Files are the entries that an index equal to the commit would have.
 	Files []IndexEntry
-	// Objects holds the commit's blobs and its trees below the top.
-	Objects IDSet
 }
 
 // List returns the listing of a commit or tree. That of the empty ID is empty.
@@ -29,7 +27,6 @@ func (s *Scratch) List(ctx context.Context, id ID) (*Listing, error) {
 	}
 	lines := records(out, "\x00")
 	listing := &Listing{Files: make([]IndexEntry, 0, len(lines))}
-	objects := make([]ID, 0, len(lines))
 	for _, line := range lines {
 		head, path, _ := strings.Cut(line, "\t")
 		mode, _ := strconv.ParseUint(head[:strings.IndexByte(head, ' ')], 8, 32)
@@ -37,14 +34,10 @@ func (s *Scratch) List(ctx context.Context, id ID) (*Listing, error) {
 		if err != nil {
 			return nil, err
 		}
-		if Mode(mode) != ModeGitlink {
-			objects = append(objects, id)
-		}
 		if Mode(mode) != ModeTree {
 			listing.Files = append(listing.Files, IndexEntry{Path: path, ID: id, Mode: Mode(mode)})
 		}
 	}
-	listing.Objects = NewIDSet(objects)
 	return listing, nil
 }
 

@@ -27,7 +27,8 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 	}
 	var refill <-chan time.Time
 	// Only root can take a fill up: this process, or else the service's next start. If this start could not, neither could that.
-	mayMend := os.Geteuid() == 0 && tracking.feed == nil || r.options.Boot && r.startedAsRoot
+	mendsItself := os.Geteuid() == 0 && tracking.feed == nil // with the overlay, this process has mounts of its own
+	mayMend := mendsItself || r.options.Boot && r.startedAsRoot
 	if status := fill.Status(r.Config.Workspace, r.Config.State); mayMend && status != nil && status.State != api.MountStopped {
 		refill = time.Tick(time.Second)
 	}
@@ -41,7 +42,7 @@ func (r *runner) supervise(ctx context.Context, e *engine.Engine, tracking track
 			case status == nil || status.State == api.MountFilled:
 				refill = nil
 			case !stopped || !wasStopped:
-			case os.Geteuid() != 0 || tracking.feed != nil: // with the overlay, this process has mounts of its own
+			case !mendsItself:
 				return errors.New("the process that fills the workspace was killed; the next start takes the fill up")
 			default:
 				_, _ = access.MendMount(r.Config) // the status says whether it has worked
