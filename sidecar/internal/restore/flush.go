@@ -1,7 +1,6 @@
 package restore
 
 import (
-	"errors"
 	"os"
 	"sync"
 	"time"
@@ -9,22 +8,23 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// flushMeanwhile sends what is written beneath a directory to the disk while the writing goes on, so that the last
-// flush finds little to do. Stop returns the errors of writes that failed, which no later flush reports again.
-func flushMeanwhile(dir string) (stop func() error) {
-	const pause = 50 * time.Millisecond
+const flushPause = 50 * time.Millisecond
+
+// flushMeanwhile sends what is written on a directory's disk to that disk while the writing goes on, so that the last
+// flush finds little to do. It holds the directory open, since a mounted wake moves that. Stop returns the errors of
+// writes that failed, which no later flush reports again.
+func flushMeanwhile(root *os.Root) (stop func() error) {
 	stopping, ended := make(chan struct{}), make(chan error, 1)
+	dir, err := root.Open(".")
 	go func() {
-		var err error
 		defer func() { ended <- err }()
+		defer dir.Close()
 		for err == nil {
 			select {
 			case <-stopping:
 				return
-			case <-time.After(pause):
-				if err = syncFileSystem(dir); errors.Is(err, os.ErrPermission) {
-					err = nil // the directory has been given its mode
-				}
+			case <-time.After(flushPause):
+				err = unix.Syncfs(int(dir.Fd()))
 			}
 		}
 	}()

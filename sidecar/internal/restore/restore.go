@@ -134,7 +134,7 @@ func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []
 	if r.attempts = append(r.attempts, a); err != nil {
 		return nil, err
 	}
-	a.flushed, a.warm = flushMeanwhile(t.stage.Name()), startWarm(ctx, t, source)
+	a.flushed, a.warm = flushMeanwhile(t.stage.Root), startWarm(ctx, t, source)
 	// Work in the target is the better reason to give: it is the one that no later try can mend.
 	var found survey
 	var fetchErr error

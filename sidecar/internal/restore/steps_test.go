@@ -1,7 +1,10 @@
 package restore
 
 import (
+	"errors"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -86,5 +89,21 @@ func TestOnlyWhatWasWantedMakesADirectoryIncomplete(t *testing.T) {
 	top := dir("", api.ReasonTooLarge, dir("a", "", dir("b", api.ReasonOverBudget), dir("c", "")), dir("d", api.ReasonCache))
 	if got := rationedDirs(top); !slices.Equal(got, []string{"a", "a/b"}) {
 		t.Error(got)
+	}
+}
+
+func TestFlushingGoesOnWhileAMountMovesTheStage(t *testing.T) {
+	stage := t.TempDir()
+	root, err := os.OpenRoot(stage)
+	if err != nil {
+		t.Fatal(err)
+	}
+	stop := flushMeanwhile(root)
+	if err := errors.Join(root.Close(), os.Rename(stage, filepath.Join(t.TempDir(), "moved"))); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(3 * flushPause)
+	if err := stop(); err != nil {
+		t.Error(err)
 	}
 }
