@@ -129,7 +129,7 @@ func TestHistoryComesFromWhereverItIs(t *testing.T) {
 
 func TestVerifyNamesEachFault(t *testing.T) {
 	for script, want := range map[string]api.Code{
-		`:`: "", `rm "$1"`: api.CodePayloadMissing, `printf x | dd of="$1" bs=1 seek=300 conv=notrunc status=none`: api.CodePayloadDamaged,
+		`:`: "", `rm "$1"`: api.CodePayloadMissing, `printf rubbish | dd of="$1" bs=1 seek=300 conv=notrunc status=none`: api.CodePayloadDamaged,
 		`rm -rf lib.git`: api.CodeRemoteUnreachable,
 		// The remote would still give the commit out, but may collect it at any time.
 		`git -C top.git update-ref refs/heads/main "$(git -C top.git commit-tree -m Other 'main^{tree}')"`: api.CodeHistoryUnavailable,
