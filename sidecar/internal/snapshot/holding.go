@@ -7,6 +7,7 @@ import (
 	"path"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/tuck/tuck/sidecar/api"
 	"github.com/tuck/tuck/sidecar/internal/store"
@@ -32,7 +33,9 @@ type storedHead struct {
 }
 
 // lineObject matches what only a session holds, from the session's prefix on.
-var lineObject = regexp.MustCompile(`^(side/[0-9a-f]{12}/(head$)?)?(snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle|uploads/[0-9a-f]{12}|warm/pieces/[0-9a-f]{64}|$)`)
+var lineObject = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(side/[0-9a-f]{12}/(head$)?)?(snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle|uploads/[0-9a-f]{12}|warm/pieces/[0-9a-f]{64}|$)`)
+})
 
 // ReadHolding returns nil unless the name is a session's: a store may be shared with other programs' data.
 func ReadHolding(ctx context.Context, s store.Store, session string) (*Objects, error) {
@@ -96,7 +99,7 @@ func (h *Objects) hasLine(ctx context.Context) (bool, error) {
 			return false, err
 		}
 		for _, object := range objects {
-			if lineObject.MatchString(strings.TrimPrefix(object.Key, h.prefix)) {
+			if lineObject().MatchString(strings.TrimPrefix(object.Key, h.prefix)) {
 				return true, nil
 			}
 		}
@@ -105,14 +108,16 @@ func (h *Objects) hasLine(ctx context.Context) (bool, error) {
 }
 
 // nestedObject matches, from the session's prefix on, what a line holds beneath some directory, and gives that directory.
-var nestedObject = regexp.MustCompile(`^([^/]+)/(.+/)?(head|snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle)$`)
+var nestedObject = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([^/]+)/(.+/)?(head|snapshots/[0-9a-f]{12}\.json|payloads/[0-9a-f]{12}\.bundle)$`)
+})
 
 // list leaves out the sessions of another store whose location lies within this session's prefix.
 func (h *Objects) list(ctx context.Context) (map[string]store.Object, error) {
 	listed, err := h.store.List(ctx, h.prefix)
 	foreign := map[string]bool{}
 	for _, object := range listed {
-		if match := nestedObject.FindStringSubmatch(strings.TrimPrefix(object.Key, h.prefix)); match != nil && match[1]+"/" != sideDir {
+		if match := nestedObject().FindStringSubmatch(strings.TrimPrefix(object.Key, h.prefix)); match != nil && match[1]+"/" != sideDir {
 			foreign[match[1]] = true
 		}
 	}

@@ -267,6 +267,25 @@ func (f *Folder) find(name string) int {
 	return -1
 }
 
+// cursor finds a folder's files by names that come in order. The folder may be nil.
+type cursor struct {
+	*Folder
+	next int
+}
+
+// seek returns the file with a name, or noFile.
+func (c *cursor) seek(name string) File {
+	for ; c.Folder != nil && c.next < len(c.entries); c.next++ {
+		if order := strings.Compare(c.entries[c.next].Name, name); order == 0 {
+			c.next++
+			return c.file(c.next - 1)
+		} else if order > 0 {
+			break
+		}
+	}
+	return noFile
+}
+
 // main returns the position of the file that a companion belongs to.
 func (f *Folder) main(companion int) int { return f.find(database.Of(f.entries[companion].Name)) }
 

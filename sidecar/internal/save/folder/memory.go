@@ -65,18 +65,15 @@ func (f *Folder) Learn(was *Folder, unsure func(path string) bool, update *journ
 	if e := f.Encoded(); f.whole() && e.Tree != "" {
 		update.Files = append(update.Files, WholeRow(f.path, e, f.Weight))
 	}
+	present, earlier := cursor{Folder: f}, cursor{Folder: was}
 	for i := 0; was != nil && i < len(was.entries); i++ {
 		e := &was.entries[i]
-		if now := f.find(e.Name); now < 0 || (f.entries[now].Dir == nil) != (e.Dir == nil) || f.items[now].Left == InCopy && was.items[i].Left != InCopy {
+		if now := present.seek(e.Name); now.folder == nil || (now.Entry.Dir == nil) != (e.Dir == nil) || now.Left == InCopy && was.items[i].Left != InCopy {
 			update.Removed = append(update.Removed, was.path+"/"+e.Name)
 		}
 	}
 	for i := range f.items {
-		file, old := f.file(i), noFile
-		if at := was.find(file.Entry.Name); at >= 0 {
-			old = was.file(at)
-		}
-		switch {
+		switch file, old := f.file(i), earlier.seek(f.entries[i].Name); {
 		case file.sub != nil:
 			file.sub.Learn(old.sub, unsure, update)
 		case file.ID == "" || file.Left != Included || file.Origin == Recorded || file.Form == content.InLFS:

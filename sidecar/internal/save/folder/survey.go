@@ -74,17 +74,10 @@ func (s surveyor) folder(last *Folder, path string, in Inputs) *Folder {
 	}
 	items := make([]Item, len(f.entries))
 	f.findCompanions(items)
-	next := 0
+	earlier := cursor{Folder: last}
 	for i := range f.entries {
 		e := &f.entries[i]
-		old := noFile
-		for last != nil && next < len(last.entries) && last.entries[next].Name < e.Name {
-			next++
-		}
-		if last != nil && next < len(last.entries) && last.entries[next].Name == e.Name {
-			old = last.file(next)
-		}
-		file := File{items[i], e, f, i}
+		file, old := File{items[i], e, f, i}, earlier.seek(e.Name)
 		if e.Dir != nil {
 			s.directory(&file, &old)
 		} else {
@@ -111,19 +104,26 @@ func (f *Folder) findCompanions(items []Item) {
 
 func (s surveyor) directory(f, old *File) {
 	dir, from := f.Entry.Dir, f.folder.from
+	in := Inputs{Disk: dir}
+	if old.sub != nil && old.sameGit(f) {
+		in.Index, in.Head = old.sub.from.Index, old.sub.from.Head
+	} else {
+		in.Index, in.Head = from.Index.Dir(f.Entry.Name), from.Head.Dir(f.Entry.Name)
+	}
 	if link := from.Index.File(f.Entry.Name); link != nil && link.Mode == gitops.ModeGitlink {
 		f.Index = link
 	}
 	if dir.Class.Top {
 		return
 	}
-	index := from.Index.Dir(f.Entry.Name)
-	f.sub = s.folder(old.sub, f.Path(), Inputs{dir, index, from.Head.Dir(f.Entry.Name)})
+	if f.sub = old.sub; f.sub == nil || f.sub.from != in {
+		f.sub = s.folder(old.sub, f.Path(), in)
+	}
 	f.Kept = old.Kept
 	switch {
 	case dir.Class.Left != "":
 		f.Left, f.Rank = leftFor(dir.Class.Left), budget.Never
-	case dir.Unreadable && index != nil:
+	case dir.Unreadable && in.Index != nil:
 		f.Left, f.Rank = Unreadable, budget.Repository
 	case dir.Unreadable:
 		f.Left, f.Rank = Unreadable, f.Class().Rank(f.Path())
@@ -132,7 +132,11 @@ func (s surveyor) directory(f, old *File) {
 
 func (s surveyor) file(f, old *File) {
 	e, from := f.Entry, f.folder.from
-	f.Index, f.Head = from.Index.File(e.Name), from.Head.File(e.Name)
+	if old.sameGit(f) && old.Entry.Dir == nil {
+		f.Index, f.Head = old.Index, old.Head
+	} else {
+		f.Index, f.Head = from.Index.File(e.Name), from.Head.File(e.Name)
+	}
 	if f.Head != nil && f.Head.Mode == gitops.ModeGitlink {
 		f.Head = nil
 	}
@@ -160,6 +164,11 @@ func (s surveyor) file(f, old *File) {
 		f.Kept = old.Kept
 	}
 	s.judge(f, old)
+}
+
+// sameGit reports whether two files are in folders that have the same entries in the index, and in HEAD.
+func (f *File) sameGit(other *File) bool {
+	return f.folder != nil && f.folder.from.Index == other.folder.from.Index && f.folder.from.Head == other.folder.from.Head
 }
 
 func sameBlob(a, b *gitstate.File) bool { return a == b || a != nil && b != nil && a.ID == b.ID }
