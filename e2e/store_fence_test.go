@@ -126,6 +126,25 @@ func TestAWriteThatATakeoverBuiltOnIsNotUndone(t *testing.T) {
 	verb[api.Verified](fresh.laptop(), 0, "verify", restored)
 }
 
+func TestSavesThatFindNothingNewLeaveTheOwnerAsItWas(t *testing.T) {
+	t.Parallel()
+	owner := newMachine(t)
+	owner.start(withNotify)
+	owner.saveAsOwner(`put notes`)
+	for range 10 { // more than a machine remembers of its snapshots
+		if owner.sh(`put passing; rm passing`); !owner.save().Unchanged {
+			t.Fatal("it made a snapshot")
+		}
+	}
+	twin := owner.another()
+	twin.sh(`cp -a "$1" "$W"; cp -a "$2" "$TUCK_STATE"`, owner.workspace, owner.state)
+	owner.saveAsOwner(`put ahead`)
+	twin.saveAside(`put behind`)
+	owner.sh(`put passing; rm passing; save`)
+	owner.killSidecars()
+	owner.saveAsOwner(`put later`)
+}
+
 func TestAWriterWithNoClaimSavesAsideUntilItAdopts(t *testing.T) {
 	t.Parallel()
 	for name, stranger := range map[string]func(owner *machine) *machine{

@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/tuck/tuck/sidecar/api"
@@ -37,11 +38,39 @@ func (p *Publisher) Knows(id string) bool {
 }
 
 func (p *Publisher) setOwnership(c ownership) error {
-	if err := p.options.State.Put(p.options.key(ownershipKey), c); err != nil {
-		return err
+	if !reflect.DeepEqual(p.awaitExpected(), &c) {
+		if err := p.options.State.Put(p.options.key(ownershipKey), c); err != nil {
+			return err
+		}
 	}
 	p.ownership = c
 	return nil
+}
+
+// Expect begins to write the ownership record that a snapshot with this ID will need. A save's first flush waits for all that
+// others have written to the disk, and so that wait passes while the capture is made. If no such snapshot follows, the next
+// write of the record leaves its ID out again.
+func (p *Publisher) Expect(id string) {
+	if !p.baseIsCurrent() || p.base.line.Side() {
+		return
+	}
+	p.awaitExpected()
+	next, written := p.ownership.knowing(p.base.line.Head.Newest(), id), make(chan *ownership, 1)
+	p.expected = written
+	go func() {
+		defer close(written)
+		if p.options.State.Put(p.options.key(ownershipKey), next) == nil { // else the save tries again, and reports that
+			written <- &next
+		}
+	}()
+}
+
+// awaitExpected waits for the write that [Publisher.Expect] began, and returns the record that it wrote, or nil.
+func (p *Publisher) awaitExpected() (written *ownership) {
+	if p.expected != nil {
+		written, p.expected = <-p.expected, nil
+	}
+	return written
 }
 
 func (c ownership) owns(head *snapshot.Head) bool {

@@ -70,6 +70,8 @@ type Publisher struct {
 	base       base
 	labels     labeller
 	pins       pinRecord
+	// expected is not nil while an ownership record is being written ahead.
+	expected <-chan *ownership
 
 	// These have locks of their own.
 	pieces  *pieces.Uploader
@@ -134,6 +136,7 @@ func (p *Publisher) Lock(ctx context.Context) (unlock func(), err error) {
 		return p.setOwnership(p.ownership)
 	})
 	return func() {
+		p.awaitExpected()
 		p.queue.setBase(p.captureBase())
 		p.lock.Release(1)
 	}, nil

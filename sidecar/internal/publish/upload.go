@@ -63,12 +63,12 @@ type Receipt struct {
 	Job *pieces.Job
 }
 
-// CaptureRequest returns a request with a new ID, and with all that the next capture can build on. It needs no lock.
-func (p *Publisher) CaptureRequest() capture.Request {
+// CaptureRequest returns a request for a snapshot with this ID, and with all that the capture can build on. It needs no lock.
+func (p *Publisher) CaptureRequest(id string) capture.Request {
 	// A piece joins the base before it leaves the uploader, so read in this order it is in one of the two.
 	unnamed := p.pieces.Uploaded().Unnamed
 	base, _ := p.queue.nextBase()
-	return capture.Request{Base: base, ID: snapshot.NewID(), Unnamed: unnamed, LastRead: p.pieces.LastRead}
+	return capture.Request{Base: base, ID: id, Unnamed: unnamed, LastRead: p.pieces.LastRead}
 }
 
 // HasBase reports whether the store has been seen. Until then a capture builds on nothing. It needs no lock.

@@ -10,6 +10,7 @@ import (
 	"github.com/tuck/tuck/sidecar/internal/publish"
 	"github.com/tuck/tuck/sidecar/internal/save/capture"
 	"github.com/tuck/tuck/sidecar/internal/scan/track"
+	"github.com/tuck/tuck/sidecar/internal/snapshot"
 )
 
 // SaveOptions says which save to make.
@@ -145,7 +146,11 @@ func (s *Session) round(ctx context.Context, o SaveOptions, p *rounds) (receipt 
 	if p.terms.Listed, err = s.Publisher.Prepare(ctx, o.Adopt); err != nil {
 		return receipt, err
 	}
-	upload, err := s.capture(ctx, o.Kind, p)
+	id := snapshot.NewID()
+	if s.Disk.Changes().DirtyPaths > 0 {
+		s.Publisher.Expect(id)
+	}
+	upload, err := s.capture(ctx, id, o.Kind, p)
 	if err != nil {
 		return receipt, err
 	}
@@ -159,14 +164,14 @@ func (s *Session) round(ctx context.Context, o SaveOptions, p *rounds) (receipt 
 	return upload.Receipt, err
 }
 
-// capture reads the present state, and queues it with the publisher.
-func (s *Session) capture(ctx context.Context, kind Kind, p *rounds) (upload *publish.Upload, err error) {
+// capture reads the present state, and queues it with the publisher as the snapshot with this ID.
+func (s *Session) capture(ctx context.Context, id string, kind Kind, p *rounds) (upload *publish.Upload, err error) {
 	err = s.Disk.with(ctx, func() error {
 		if err := s.Disk.scan(ctx, kind, p); err != nil {
 			return err
 		}
 		s.tidyCopies()
-		at, position, request := time.Now(), s.Disk.tracker.Position(), s.Publisher.CaptureRequest()
+		at, position, request := time.Now(), s.Disk.tracker.Position(), s.Publisher.CaptureRequest(id)
 		if p.labelAt != nil && !p.labelAt.SameDisk(position) {
 			p.terms.Labels = nil
 		}

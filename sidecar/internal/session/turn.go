@@ -65,7 +65,7 @@ func (s *Session) captureAtOnce(ctx context.Context, o SaveOptions, allowance in
 	p := newRounds(o, allowance)
 	p.closing, p.terms.Keep, p.terms.TimeLimit = true, true, timeLimit
 	attempt := func() (err error) {
-		upload, err = s.capture(ctx, o.Kind, p)
+		upload, err = s.capture(ctx, snapshot.NewID(), o.Kind, p)
 		return err
 	}
 	if err = retry(ctx, attempt); s.dir.spendReserve(err) {
