@@ -32,13 +32,21 @@ const unconditionalHint = "use a server that honours If-Match and If-None-Match 
 // Probe proves that a store's swaps hold, on a key that it makes and then deletes. Revives means that a swap from a
 // version also succeeds once the object has been deleted, as on MinIO.
 func Probe(ctx context.Context, s Store, key string) (revives bool, err error) {
-	defer func() {
-		tidy, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-		defer cancel()
-		if api.CodeOf(err) != api.CodeStoreStalled {
-			_ = s.Delete(tidy, probeKeys(key)...) // if they stay, the next probe or gc takes them
-		}
-	}()
+	revives, err = trySwaps(ctx, s, key)
+	removeProbe(ctx, s, key, err)
+	return revives, err
+}
+
+// removeProbe deletes what a probe with some outcome has made.
+func removeProbe(ctx context.Context, s Store, key string, outcome error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
+	defer cancel()
+	if api.CodeOf(outcome) != api.CodeStoreStalled {
+		_ = s.Delete(ctx, probeKeys(key)...) // if they stay, the next probe or gc takes them
+	}
+}
+
+func trySwaps(ctx context.Context, s Store, key string) (revives bool, err error) {
 	swap := func(old string) (string, error) { return s.Swap(ctx, key, []byte(rand.Text()), old) }
 	// broken is for an outcome that was not the right one, and passes on a failure that says nothing of conditions.
 	broken := func(err error, how string) (bool, error) {
@@ -143,35 +151,46 @@ func (g *guarded) Swap(ctx context.Context, key string, data []byte, old string)
 }
 
 func (g *guarded) check(ctx context.Context) error {
-	if err := g.turn.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer g.turn.Release(1)
 	if g.passed.Load() {
 		return nil
 	}
+	if err := g.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	giveWay := sync.OnceFunc(func() { g.turn.Release(1) })
+	defer giveWay()
+	if g.passed.Load() {
+		return nil
+	}
+	pass := func(result probed) {
+		g.revives.Store(result.Revives)
+		g.passed.Store(true)
+		giveWay()
+	}
 	var known probed
 	if data, err := os.ReadFile(g.memo); err != nil || json.Unmarshal(data, &known) != nil || known.Server != g.server || known.Unfinished != "" {
-		if known, err = g.probe(ctx, known.Unfinished); err != nil {
-			return fmt.Errorf("try the store before its first use: %w", err)
-		}
+		return g.probe(ctx, known.Unfinished, pass)
 	}
-	g.revives.Store(known.Revives)
-	g.passed.Store(true)
+	pass(known)
 	return nil
 }
 
-func (g *guarded) probe(ctx context.Context, leftover string) (result probed, err error) {
+// probe calls pass as soon as the server has, so that other writes need not wait for the tidying.
+func (g *guarded) probe(ctx context.Context, leftover string, pass func(probed)) (err error) {
 	if strings.HasPrefix(leftover, g.prefix) {
 		_ = g.Delete(ctx, probeKeys(leftover)...) // if it stays, gc takes it
 	}
-	result = probed{Server: g.server, Unfinished: g.prefix + rand.Text()}
+	result := probed{Server: g.server, Unfinished: g.prefix + rand.Text()}
 	g.keepResult(result)
-	if result.Revives, err = Probe(ctx, g.Store, result.Unfinished); err == nil {
-		result.Unfinished = ""
-		g.keepResult(result)
+	if result.Revives, err = trySwaps(ctx, g.Store, result.Unfinished); err == nil {
+		pass(result)
 	}
-	return result, err
+	if removeProbe(ctx, g.Store, result.Unfinished, err); err != nil {
+		return fmt.Errorf("try the store before its first use: %w", err)
+	}
+	result.Unfinished = ""
+	g.keepResult(result)
+	return nil
 }
 
 // keepResult may fail, or be cut short: the next process then probes again.

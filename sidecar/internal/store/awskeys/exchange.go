@@ -3,6 +3,7 @@ package awskeys
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/xml"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -176,9 +178,13 @@ func (t oneHost) RoundTrip(request *http.Request) (*http.Response, error) {
 
 // NewTransport returns a transport that trusts only the certificate authorities in a file or, with none, the system's.
 func NewTransport(caBundle string) (*http.Transport, error) {
-	transport, err := minio.DefaultTransport(true)
-	if err != nil || caBundle == "" {
-		return transport, err
+	// Asked for TLS, the library parses all of SSL_CERT_FILE at once. On Linux, Go reads that itself, once it is needed.
+	transport, err := minio.DefaultTransport(runtime.GOOS != "linux")
+	if err != nil {
+		return nil, err
+	}
+	if transport.TLSClientConfig = cmp.Or(transport.TLSClientConfig, &tls.Config{MinVersion: tls.VersionTLS12}); caBundle == "" {
+		return transport, nil
 	}
 	certificates, err := os.ReadFile(caBundle)
 	if err != nil {
