@@ -24,10 +24,7 @@ func (s *Scratch) prefetchBases(pack io.Reader) io.Reader {
 		p := &packs.packs[i]
 		for _, id := range bases {
 			if offset := p.offset(id, packs.buffer); offset != 0 {
-				group.Go(func() error {
-					_, err := p.pack.ReadAt(make([]byte, 1), offset)
-					return err
-				})
+				group.Go(func() error { return touchChain(p.pack, offset) })
 			}
 		}
 	}
@@ -35,9 +32,32 @@ func (s *Scratch) prefetchBases(pack io.Reader) io.Reader {
 	return io.MultiReader(&start, pack)
 }
 
+// The types of a pack's deltas, by how they name their bases.
+const offsetDelta, namedDelta = 6, 7
+
+// touchChain reads the start of the object at an offset in a pack, and of those that it is a delta on.
+func touchChain(pack io.ReaderAt, offset int64) error {
+	const deepest = 64
+	var buffer [2 * binary.MaxVarintLen64]byte
+	for range deepest {
+		if _, err := pack.ReadAt(buffer[:], offset); err != nil || buffer[0]>>4&7 != offsetDelta {
+			return err
+		}
+		_, sizeLength := binary.Uvarint(buffer[:])
+		back := int64(-1)
+		for _, b := range buffer[max(0, sizeLength):] {
+			if back = (back+1)<<7 | int64(b&0x7f); b < 0x80 {
+				break
+			}
+		}
+		offset -= back
+	}
+	return nil
+}
+
 // deltaBases returns the objects that a pack's deltas name, as far as it can be read.
 func deltaBases(pack *bufio.Reader, f Format) (bases []ID) {
-	const offsetDelta, namedDelta, largest = 6, 7, 64 << 20
+	const largest = 64 << 20
 	header := make([]byte, packHeaderSize)
 	_, err := io.ReadFull(pack, header)
 	skipNumber := func() (first byte) {

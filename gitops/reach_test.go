@@ -2,7 +2,10 @@ package gitops
 
 import (
 	"bufio"
+	"errors"
+	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -62,5 +65,30 @@ func TestAThinPackNamesItsBases(t *testing.T) {
 		if !slices.Contains(bases, want) {
 			t.Errorf("%s is not among %v", want, bases)
 		}
+	}
+}
+
+// offsetsRead notes where a pack is read.
+type offsetsRead struct {
+	io.ReaderAt
+	offsets []string
+}
+
+func (o *offsetsRead) ReadAt(p []byte, offset int64) (int, error) {
+	o.offsets = append(o.offsets, strconv.FormatInt(offset, 10))
+	return o.ReaderAt.ReadAt(p, offset)
+}
+
+func TestAChainOfDeltasIsTouchedToItsEnd(t *testing.T) {
+	r, _ := newRepo(t, SHA1, `for i in 1 2 3 4; do seq $((i * 1000)) $((i * 1000 + 9000)) >file; head -c 30000 /dev/urandom >noise$i; git add .; git commit -qm $i; done; git repack -adq`)
+	// Each line of the listing has an ID, a type, two sizes and an offset, and for a delta its depth and its base.
+	chain := strings.Fields(sh(t, r.CommonDir, `git verify-pack -v objects/pack/*.idx | awk '
+		$2 == "blob" { offset[$1] = $5; base[$1] = $7; if ($6 > depth) { depth = $6; id = $1 } }
+		END { for (; id != ""; id = base[id]) print offset[id] }'`))
+	pack := &offsetsRead{ReaderAt: strings.NewReader(sh(t, r.CommonDir, `cat objects/pack/*.pack`))}
+	start, err := strconv.ParseInt(chain[0], 10, 64)
+	must(t, errors.Join(err, touchChain(pack, start)))
+	if len(chain) < 2 || !slices.Equal(pack.offsets, chain) {
+		t.Errorf("read %v of the chain %v", pack.offsets, chain)
 	}
 }

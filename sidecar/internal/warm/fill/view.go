@@ -28,8 +28,9 @@ func newView(f *filler) *view {
 
 func (v *view) serve() (*fuse.Server, error) {
 	// Reads that wait for a piece count as background requests, and must leave room for all that the loop device can send.
+	// Git's reads of a pack must not reach ahead into pieces that it does not need.
 	server, err := fuse.NewServer(v.raw, "/dev/fd/"+strconv.Itoa(v.filler.Device), &fuse.MountOptions{
-		MaxWrite: 512 << 10, MaxBackground: 1024, ExtraCapabilities: fuse.CAP_ASYNC_DIO, DisableXAttrs: true,
+		MaxReadAhead: 16 << 10, MaxWrite: 512 << 10, MaxBackground: 1024, ExtraCapabilities: fuse.CAP_ASYNC_DIO, DisableXAttrs: true,
 	})
 	if err == nil {
 		go server.Serve()
