@@ -20,6 +20,7 @@ func (m *machine) mountedWake(name, variables, then string, check func()) *conte
 		}
 		check()
 		m.awaitFill()
+		m.sh(variables + ` "$TUCK" sleep`) // so that the next wake has a release to end
 	})
 }
 

@@ -90,6 +90,21 @@ func TestAMountedWakeEqualsAnOrdinaryOneAfterTheBranchHasMoved(t *testing.T) {
 	}
 }
 
+func TestAWakeThatTheOldMachineOvertakesIsMountedAllTheSame(t *testing.T) {
+	w := newMountWorld(t)
+	hold, release := s3test.Hold()
+	held := w.s3.strike(hold, w.keys("history", true)[0], s3test.Get)
+	m := w.vm.another()
+	wait := m.begin(m.command(m.binary, "restore", "--json"))
+	eventually(t, "the wake to read the history", func() bool { return held() > 0 })
+	last := w.vm.saveEdit(`put late; rm app/new.go`)
+	release()
+	if woken := decode[api.Woken](t, wait(), 0); !woken.Mounted || woken.ID != last.ID {
+		t.Fatalf("want a mount of %s, got %+v", last.ID, woken)
+	}
+	requireSame(t, "the workspace", w.vm.describe("./node_modules"), m.describe("./node_modules"))
+}
+
 func TestOnlyTheEditInAMountedCacheIsWork(t *testing.T) {
 	w := newMountWorld(t)
 	m := w.vm

@@ -83,6 +83,15 @@ func (s *Scratch) Authenticate(r *Repo) {
 	}
 }
 
+// Twin makes an empty scratch repository that remotes see as they see this one.
+func (s *Scratch) Twin(dir string) (*Scratch, error) {
+	twin, err := NewScratch(dir, s.Format)
+	if err == nil {
+		twin.access = s.access
+	}
+	return twin, err
+}
+
 func (s *Scratch) packPath(name, extension string) string {
 	return filepath.Join(s.Dir, "objects", "pack", "tuck-"+name+extension)
 }

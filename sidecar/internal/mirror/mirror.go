@@ -44,6 +44,8 @@ type FetchOptions struct {
 	Versions map[string]string
 	// Seed, if not nil, may add history to a repository's scratch before any is fetched. Calls may overlap.
 	Seed func(context.Context, *Repository) error
+	// Begun, if not nil, gets the mirror before anything is fetched.
+	Begun func(*Mirror)
 
 	// checked, if not nil, remembers the objects of each piece that was read back, so that the piece need not stay.
 	checked map[string]checkedPiece
@@ -63,6 +65,8 @@ type Mirror struct {
 	readBytes int64
 	// ahead has the payloads that are downloaded before their turn.
 	ahead map[string]*snapshot.Download
+	// takeAnswer is nil unless the workspace's remote is being asked ahead. It waits for that, and keeps the outcome.
+	takeAnswer func()
 }
 
 // Repository is one of a snapshot's repositories, on this machine.
@@ -103,6 +107,9 @@ func Fetch(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror, e
 	m, err := prepare(ctx, source, order)
 	if err != nil {
 		return nil, err
+	}
+	if order.Begun != nil {
+		order.Begun(m)
 	}
 	defer m.readAhead(ctx)()
 	err = m.each(ctx, func(ctx context.Context, r *Repository) error {

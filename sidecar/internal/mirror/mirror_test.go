@@ -187,6 +187,28 @@ func TestTheRemotesMoveIsCounted(t *testing.T) {
 	}
 }
 
+func TestTheRemoteIsAskedAheadAndAgainAfterARefusal(t *testing.T) {
+	for name, c := range map[string]struct{ before, after string }{
+		"it answers":     {after: `mv top.git away`},
+		"it comes later": {before: `mv top.git away`, after: `mv away top.git`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, source := newWorld(t)
+			m, err := mirror.Fetch(t.Context(), source, orderIn(t, w))
+			w.Must(err)
+			w.Sh(c.before)
+			temp := t.TempDir()
+			w.Sh(`touch -d @0 "$1"`, temp)
+			defer m.AskAhead(t.Context(), temp)()
+			// The question has ended once its directory has come and gone.
+			w.Sh(`until [ "$(stat -c %Y "$1")" != 0 ] && [ -z "$(ls "$1")" ]; do sleep 0.01; done; `+c.after, temp)
+			if move := m.RemoteMove(t.Context()); !move.Known || move.Was != move.Now {
+				t.Errorf("%+v", move)
+			}
+		})
+	}
+}
+
 func TestCredentialsGoOnlyToTheirOwnServer(t *testing.T) {
 	const model = "https://x:new@git.example.invalid/app.git"
 	for url, want := range map[string]string{

@@ -47,6 +47,8 @@ type Options struct {
 	// nil, tells which of those files a snapshot holds too.
 	Replaced string
 	Journal  *journal.Journal
+	// Temp, if not empty, is a directory to work in that no restore writes.
+	Temp string
 	// Warm says which warm objects to use. Its zero value uses none.
 	Warm warm.Machine
 }
@@ -110,6 +112,8 @@ type attempt struct {
 	plan    *plan
 	warm    *warm.Wake
 	flushed func() error
+	// stopAsking is nil unless the remote is being asked ahead.
+	stopAsking func()
 }
 
 // Whole returns a restorer of all that has a place on this machine.
@@ -147,7 +151,12 @@ func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []
 		}
 		return err
 	})
-	if a.mirror, fetchErr = r.fetch(fetching, a, source); fetchErr == nil {
+	askAhead := func(m *mirror.Mirror) {
+		if t.Temp != "" && t.selection == nil {
+			a.stopAsking = m.AskAhead(ctx, t.Temp)
+		}
+	}
+	if a.mirror, fetchErr = r.fetch(fetching, a, source, askAhead); fetchErr == nil {
 		a.layout, fetchErr = arrange(fetching, t, a.mirror, a.warm)
 	}
 	if err := group.Wait(); err != nil {
@@ -163,21 +172,38 @@ func (r *Restorer) Prepare(ctx context.Context, source mirror.Snapshot) (gaps []
 
 // Apply returns once the changes are on the disk.
 func (r *Restorer) Apply(ctx context.Context) (Result, error) {
+	return r.ApplyIf(ctx, func() error { return nil })
+}
+
+// ApplyIf is Apply that calls permit before the first change that Close would not undo.
+func (r *Restorer) ApplyIf(ctx context.Context, permit func() error) (result Result, err error) {
 	a := r.current()
 	t, l := a.target, a.layout
-	kept, err := keepReplaced(ctx, t, a.plan)
-	if err != nil {
-		return Result{}, err
+	var kept []string
+	var pristine gitops.Pristine
+	lay := func() (err error) {
+		pristine, err = a.layWarm(ctx)
+		return err
 	}
-	if err := t.record(a.plan.intent); err != nil {
-		return Result{}, err
+	begin := func() (err error) {
+		if err := permit(); err != nil {
+			return err
+		}
+		if kept, err = keepReplaced(ctx, t, a.plan); err != nil {
+			return err
+		}
+		return t.record(a.plan.intent)
 	}
-	pristine, err := a.layWarm(ctx)
-	if err != nil {
-		return Result{}, err
+	steps := []func() error{begin, lay}
+	if a.warm.Mounts() { // until it is committed, a mount can be taken away again
+		slices.Reverse(steps)
 	}
-	result, err := apply(ctx, t, l, a.plan)
-	if err != nil {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return Result{}, err
+		}
+	}
+	if result, err = apply(ctx, t, l, a.plan); err != nil {
 		return Result{}, err
 	}
 	caches, cold := a.warm.Install(ctx, l.sources())
@@ -227,6 +253,9 @@ func (a *attempt) stop() (takenDown bool) {
 	if a.warm == nil {
 		return false
 	}
+	if a.stopAsking != nil {
+		a.stopAsking()
+	}
 	a.warm.Stop()
 	_ = a.flushed() // an attempt that succeeded has heard this already
 	if takenDown = a.warm.Close(); takenDown {
@@ -236,12 +265,12 @@ func (a *attempt) stop() (takenDown bool) {
 }
 
 // fetch gets the repositories that have a part to restore.
-func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Snapshot) (*mirror.Mirror, error) {
+func (r *Restorer) fetch(ctx context.Context, a *attempt, source mirror.Snapshot, begun func(*mirror.Mirror)) (*mirror.Mirror, error) {
 	t := a.target
 	if snapshot.StoredBytes(source.Payloads) > t.diskSize() {
 		return nil, t.tooLarge()
 	}
-	order := mirror.FetchOptions{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions}
+	order := mirror.FetchOptions{Dirs: map[string]string{}, Temp: t.stage.Name(), Places: t.Places, Doomed: r.doomed, Versions: r.versions, Begun: begun}
 	order.Seed = func(ctx context.Context, r *mirror.Repository) error {
 		return a.warm.Seed(ctx, r.Repository, r.Scratch, r.Prerequisites)
 	}

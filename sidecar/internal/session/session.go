@@ -130,7 +130,7 @@ func Open(o Options) (*Session, error) {
 	}
 	s.waker = &wake.Waker{
 		Session: o.Name, Sessions: o.sessions(), Publisher: s.Publisher, Mirrors: &s.mirrors, Kept: s.Disk.Kept, StageDir: dir.path(stageDir), DerivedName: o.DerivedName,
-		Target: restore.Options{Places: o.places(), Private: o.Private, Rules: o.Rules, Replaced: dir.path(replacedDir), Journal: dir.journal},
+		Target: restore.Options{Places: o.places(), Private: o.Private, Rules: o.Rules, Replaced: dir.path(replacedDir), Journal: dir.journal, Temp: dir.path(tempDir)},
 	}
 	if notice != "" {
 		s.outcomes.notify(notice)

@@ -1,6 +1,7 @@
 package wake
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -125,17 +126,25 @@ func (w *Waker) Restore(ctx context.Context, request Request, brief func(Result)
 // write is one try. It takes the session over once nothing but the disk can fail the restore.
 func (r *restoration) write(ctx context.Context, restorer *restore.Restorer) (result Result, err error) {
 	gaps, err := restorer.Prepare(ctx, r.source)
-	if err == nil && r.From == "" {
-		if err = r.takeover.Fence(ctx, pinsOf(r.Session, gaps)); err == nil && r.overtaken() {
-			err = errMoved
-		}
-	}
 	if err != nil {
 		return result, err
 	}
+	fence := sync.OnceValue(func() (err error) {
+		if r.From == "" {
+			if err = r.takeover.Fence(ctx, pinsOf(r.Session, gaps)); err == nil && r.overtaken() {
+				err = errMoved
+			}
+		}
+		return err
+	})
+	go fence() //nolint:errcheck // both calls below hear the outcome
+	restored, err := restorer.ApplyIf(ctx, fence)
+	if err = cmp.Or(fence(), err); err != nil {
+		return result, err
+	}
 	result = r.describe()
-	result.Result, err = restorer.Apply(ctx)
-	return result, err
+	result.Result = restored
+	return result, nil
 }
 
 // choose reads the store, and finds the snapshot to restore.

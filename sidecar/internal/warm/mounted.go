@@ -109,6 +109,9 @@ func (w *Wake) mount(top *archive.Entry) error {
 	return err
 }
 
+// Mounts reports whether Lay makes a mount, if it lays anything.
+func (w *Wake) Mounts() bool { return w.image != nil }
+
 // failure says why the image is of no more use, or is nil.
 func (w *Wake) failure() error {
 	if w.image == nil {
