@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/tuck/tuck/e2e/s3test"
@@ -198,6 +199,32 @@ func TestAMountReservesItsRoomFirst(t *testing.T) {
 	m.awaitFill()
 	m.sh(`rm filler`)
 	w.requireWhole()
+}
+
+func TestSystemAMountWorksOnXFSAndBtrfs(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"xfs", "btrfs"} {
+		t.Run(kind, func(t *testing.T) {
+			needPrograms(t, "mkfs."+kind)
+			w := newMountWorld(t)
+			m, volume := w.vm, w.vm.path("volume")
+			m.destroy()
+			m.sh(`truncate -s 400M "$1.img"; mkfs."$2" -q "$1.img"; mkdir "$1"`, volume, kind)
+			if done := m.run(m.script(`mount -o loop "$1.img" "$1"`, volume)); done.exit != 0 {
+				skipOrFail(t, "needs to mount %s: %v", kind, done)
+			}
+			t.Cleanup(func() {
+				m.cutPower()
+				_ = syscall.Unmount(volume, syscall.MNT_DETACH)
+			})
+			m.setWorkspace(volume + "/work")
+			m.wakesMounted()
+			m.sh(`mv docs manual; ln app/main.go twin`)
+			m.cutPower()
+			m.sh(`cd /; save; cd "$W"; mv manual docs; test twin -ef app/main.go; rm twin; cd /; "$TUCK" unmount`)
+			w.requireWhole()
+		})
+	}
 }
 
 func TestUnmountLeavesAPlainDirectory(t *testing.T) {

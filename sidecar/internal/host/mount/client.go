@@ -148,6 +148,11 @@ func Mend(workspace string, options func() (Options, error)) (changed bool, err 
 		defer h.Close()
 		err = h.tell(mend)
 	}
+	// The helper of a restore that was killed may be taking the layers away just now.
+	if err != nil && ((Find(workspace) == nil) != (s == nil) || (Down(workspace) == nil) != (down == nil)) {
+		_, err = Mend(workspace, options)
+		return true, err
+	}
 	// With no filler, what can be read can still be saved, and the status says what is wrong.
 	if err != nil && down != nil {
 		return false, api.Errorf(api.CodeNotMounted, "mount the workspace %q again: %w", workspace, err).
