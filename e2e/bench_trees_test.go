@@ -49,8 +49,8 @@ func newLinuxMachine(b *testing.B, clone string) *machine {
 	m.setenv("ORIGIN", m.origin)
 	m.setWorkspace(filepath.Join(buildDir, clone))
 	m.sh(`test -d "$ORIGIN" || git clone -q --bare "$1" "$ORIGIN"
-		test -d "$W" || { git clone -q "$ORIGIN" "$W"; git -C "$W" remote set-url origin "file://$ORIGIN"; }
-		cd "$W"; git reset -q --hard origin/HEAD; forget; git prune; git clean -qffdx; `+settleIndex, repository)
+		test -d "$W" || git clone -q "$ORIGIN" "$W"
+		cd "$W"; git remote set-url origin "file://$ORIGIN"; git reset -q --hard origin/HEAD; forget; git prune; git clean -qffdx; `+settleIndex, repository)
 	return m
 }
 
