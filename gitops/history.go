@@ -68,6 +68,8 @@ type Reach struct {
 	Sent []ID
 	// Beyond, if not nil, selects all the objects that the tips should lead to and the prerequisites not. It only saves time.
 	Beyond func(ID) bool
+	// Fetched, with Beyond, lets any blob in the fetched packs pass for one of the prerequisites'. That spares a search for it.
+	Fetched bool
 }
 
 func (s *Scratch) walk(ctx context.Context, r Reach, flags ...string) ([]string, error) {

@@ -13,7 +13,7 @@ import (
 // prefetchBases reads, all at once, the objects that a pack's deltas build on. Git would read them one by one, and each may have
 // to be downloaded first. It returns a reader of the whole pack, and leaves any failure for Git to meet.
 func (s *Scratch) prefetchBases(pack io.Reader) io.Reader {
-	const mostBytes, atOnce = 4 << 20, 32
+	const mostBytes, atOnce, usualSize = 4 << 20, 64, 64 << 10
 	var start bytes.Buffer
 	bases := deltaBases(bufio.NewReader(io.TeeReader(io.LimitReader(pack, mostBytes), &start)), s.Format)
 	packs := newUnpacker(s.Dir)
@@ -25,6 +25,10 @@ func (s *Scratch) prefetchBases(pack io.Reader) io.Reader {
 		for _, id := range bases {
 			if offset := p.offset(id, packs.buffer); offset != 0 {
 				group.Go(func() error { return touchChain(p.pack, offset) })
+				group.Go(func() error { // it may run on into another download
+					_, err := p.pack.ReadAt(make([]byte, 1), offset+usualSize)
+					return err
+				})
 			}
 		}
 	}

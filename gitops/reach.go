@@ -20,7 +20,7 @@ type shortWalk struct {
 	seen   map[ID]bool
 	// objects have been read. Blobs have only been named. Edge has the trees and blobs that the prerequisites must have.
 	objects, blobs []Named
-	edge           map[ID]bool
+	edge           map[ID]Type
 	// reads is how many more objects may be read, before Git would be quicker.
 	reads int
 }
@@ -28,7 +28,7 @@ type shortWalk struct {
 // objectsNearby is [Scratch.Objects] for a reach with Beyond. It may list objects that the prerequisites have too.
 func (s *Scratch) objectsNearby(ctx context.Context, r Reach) (objects []Named, missing []ID, err error) {
 	const mostReads = 5000
-	w := &shortWalk{Reach: r, seen: map[ID]bool{}, edge: map[ID]bool{}, reads: mostReads}
+	w := &shortWalk{Reach: r, seen: map[ID]bool{}, edge: map[ID]Type{}, reads: mostReads}
 	for _, id := range r.Prerequisites {
 		w.seen[id] = true
 	}
@@ -77,7 +77,7 @@ func (w *shortWalk) visit(object Named, t Type) error {
 	w.seen[object.ID] = true
 	switch beyond := w.Beyond(object.ID); {
 	case !beyond && (t == Tree || t == Blob):
-		w.edge[object.ID] = true
+		w.edge[object.ID] = t
 		return nil
 	case t == Blob:
 		w.blobs = append(w.blobs, object)
@@ -124,7 +124,7 @@ func (w *shortWalk) findEdge() error {
 	var queue []ID
 	found := map[ID]bool{}
 	meet := func(id ID, isTree bool) {
-		if !found[id] && !w.edge[id] && isTree {
+		if !found[id] && w.edge[id] == "" && isTree {
 			queue = append(queue, id)
 		}
 		found[id] = true
@@ -139,7 +139,7 @@ func (w *shortWalk) findEdge() error {
 	}
 	for ; len(w.edge) > 0; queue, w.reads = queue[1:], w.reads-1 {
 		if len(queue) == 0 || w.reads == 0 {
-			return errTooFar
+			return w.acceptFetched()
 		}
 		entries, err := w.reader.Tree(queue[0])
 		if err != nil {
@@ -149,6 +149,16 @@ func (w *shortWalk) findEdge() error {
 			if e.Mode != ModeGitlink {
 				meet(e.ID, e.Mode == ModeTree)
 			}
+		}
+	}
+	return nil
+}
+
+// acceptFetched deals with what findEdge has not found, such as the copy of a file in a directory that has not changed.
+func (w *shortWalk) acceptFetched() error {
+	for id, t := range w.edge {
+		if !w.Fetched || t != Blob || !w.reader.Packed(id) {
+			return errTooFar
 		}
 	}
 	return nil

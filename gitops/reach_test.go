@@ -47,6 +47,19 @@ func TestTheShortWalkAgreesWithGitOrGivesUp(t *testing.T) {
 	}
 }
 
+func TestTheShortWalkMayTakeAFetchedBlobOnTrust(t *testing.T) {
+	r, s := newRepo(t, SHA1, `git tag base; cp src/deep/7 copy; git add .; git commit -qm last`)
+	beyond := idsOf(t, r, `git rev-list --objects --no-object-names HEAD ^base`)
+	reach := Reach{Tips: idsOf(t, r, `git rev-parse HEAD`), Prerequisites: idsOf(t, r, `git rev-parse base`), Beyond: NewIDSet(beyond).Has, Fetched: true}
+	if _, _, err := s.objectsNearby(t.Context(), reach); !errors.Is(err, errTooFar) {
+		t.Errorf("with the blob only borrowed: %v", err)
+	}
+	must(t, s.Repack(t.Context(), []Named{{ID: idsOf(t, r, `git rev-parse HEAD:copy`)[0]}}))
+	if objects, missing, err := s.objectsNearby(t.Context(), reach); err != nil || len(objects) != len(beyond) || len(missing) > 0 {
+		t.Errorf("listed %v, with %v missing: %v", objects, missing, err)
+	}
+}
+
 func TestTheShortWalkFindsAMissingBlob(t *testing.T) {
 	r, s := newRepo(t, SHA256, `echo new >docs/new; git add .; git commit -qm last`)
 	beyond, blob := idsOf(t, r, `git rev-list --objects --no-object-names HEAD ^HEAD~`), idsOf(t, r, `git rev-parse HEAD:docs/new`)

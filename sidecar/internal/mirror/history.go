@@ -16,12 +16,18 @@ func (r *Repository) ownTips() []gitops.ID {
 	return gitops.Distinct(r.Needs, slices.DeleteFunc(slices.Clone(r.Wants), func(id gitops.ID) bool { return !r.inPayloads(id) }))
 }
 
+// reach selects what some tips need besides the prerequisites. A restore keeps all that it has fetched, so it need not know
+// which commit a blob came with.
+func (r *Repository) reach(tips []gitops.ID) gitops.Reach {
+	return gitops.Reach{Tips: tips, Prerequisites: r.Prerequisites, Beyond: r.inPayloads, Fetched: r.restoring}
+}
+
 // DropPayloads leaves the scratch repository with just what the restored repository has, and checks that this is whole.
 func (r *Repository) DropPayloads(ctx context.Context) error {
 	if err := r.Scratch.KeepPacks(func(string) bool { return false }); err != nil {
 		return err
 	}
-	_, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: r.ownTips(), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
+	_, missing, err := r.Scratch.Objects(ctx, r.reach(r.ownTips()))
 	if err == nil && len(missing) > 0 && !r.partial() {
 		return Mismatch("the restored repository lacks object %s", missing[0])
 	}
@@ -30,7 +36,7 @@ func (r *Repository) DropPayloads(ctx context.Context) error {
 
 // packHistory copies the repository's own objects out of the payloads, and leaves behind those that only tuck made.
 func (r *Repository) packHistory(ctx context.Context) error {
-	objects, _, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: gitops.Distinct(r.ownTips(), []gitops.ID{r.Staged}), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
+	objects, _, err := r.Scratch.Objects(ctx, r.reach(gitops.Distinct(r.ownTips(), []gitops.ID{r.Staged})))
 	if err != nil {
 		return Damaged(ctx, err)
 	}

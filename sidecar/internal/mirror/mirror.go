@@ -89,8 +89,8 @@ type Repository struct {
 	Unrooted error
 
 	manifest *snapshot.Manifest
-	// top means that it is the workspace's own.
-	top bool
+	// top means that it is the workspace's own. Restoring is as in [FetchOptions].
+	top, restoring bool
 	// routes has one for each of the remotes.
 	routes []remoteAccess
 	// payloads holds the objects that each payload brought.
@@ -185,7 +185,7 @@ func prepare(ctx context.Context, source Snapshot, order FetchOptions) (*Mirror,
 		}
 		r := &Repository{
 			Repository: saved, Scratch: scratch, Prerequisites: snapshot.Prerequisites(source.Payloads, saved.Key),
-			manifest: source.Manifest, top: saved == top, payloads: map[string]gitops.IDSet{},
+			manifest: source.Manifest, top: saved == top, restoring: order.restoring, payloads: map[string]gitops.IDSet{},
 		}
 		local := workspace
 		if !r.top {

@@ -161,7 +161,7 @@ func (r *Repository) inPayloads(id gitops.ID) bool {
 // checkObjects shows that the payloads and the prerequisites hold all that the snapshot names, whatever else the
 // mirror has borrowed.
 func (r *Repository) checkObjects(ctx context.Context) error {
-	objects, missing, err := r.Scratch.Objects(ctx, gitops.Reach{Tips: append(slices.Clone(r.Needs), r.State), Prerequisites: r.Prerequisites, Beyond: r.inPayloads})
+	objects, missing, err := r.Scratch.Objects(ctx, r.reach(append(slices.Clone(r.Needs), r.State)))
 	if err != nil {
 		return Damaged(ctx, err)
 	}
