@@ -1,7 +1,7 @@
 # make build     bin/tuck
 # make demo      play work, sleep, the loss of a VM and waking
 # make test      the unit and end-to-end tests; those that lack a prerequisite are skipped
-# make test-system  the tests that boot systemd, run containers and install packages; most need root
+# make test-system  the tests that boot systemd, run containers, make file systems and install packages; most need root
 # make test-race    the end-to-end tests of turns, large saves and warm wakes, with the race detector in tuck
 # make fuzz      each fuzz target for FUZZTIME
 # make test-agents  the four coding agents, installed from npm, against a mock model
