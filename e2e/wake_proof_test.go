@@ -114,23 +114,20 @@ func TestARestoreOvertakesAMachineThatIsStillSaving(t *testing.T) {
 	old := newMachine(t)
 	old.configure("retention.keep = 1")
 	remote := old.serveOrigin()
-	// While the new machine is at the remote, the old one saves at each request, until it is fenced.
+	// While the new machine fetches the history, the old one saves, and so prunes the snapshot that is being restored.
 	var racing atomic.Bool
 	var fetches, saves atomic.Int32
 	save := old.script(`noise dev.log 100000; exec "$TUCK" save --json`)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
-		if bytes.Contains(body, []byte("command=fetch")) {
+		if racing.Load() && bytes.Contains(body, []byte("command=fetch")) {
 			fetches.Add(1)
-		}
-		if racing.CompareAndSwap(true, false) {
 			out, _ := old.command(save.Path, save.Args[1:]...).Output()
 			if bytes.Contains(out, []byte(`"side": false`)) || bytes.Contains(out, []byte(`"side":false`)) {
 				saves.Add(1)
 				_ = os.Link(old.workspace+"/dev.log", old.path(fmt.Sprint("saved", saves.Load())))
 				_ = os.Remove(old.workspace + "/dev.log")
 			}
-			racing.Store(true)
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		remote.handler.ServeHTTP(w, r)
@@ -139,7 +136,6 @@ func TestARestoreOvertakesAMachineThatIsStillSaving(t *testing.T) {
 	old.sh(`git remote set-url origin "$1/origin.git"; put notes; save`, front.URL)
 
 	m := old.another()
-	fetches.Store(0)
 	racing.Store(true)
 	woken := m.wakesWithout("")
 	racing.Store(false)
