@@ -88,7 +88,8 @@ func prepareState(db *sql.DB) error {
 	if verdict != "ok" {
 		return fmt.Errorf("it is damaged: %s", verdict)
 	}
-	if _, err := db.Exec(`PRAGMA journal_mode = WAL`); err != nil || version == stateVersion {
+	// The records are few and small, and SQLite would let their log grow to 4 MiB.
+	if _, err := db.Exec(`PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 64`); err != nil || version == stateVersion {
 		return err
 	}
 	_, err := db.Exec(stateSchema)

@@ -50,6 +50,20 @@ func TestStateKeepsRecordsAndOutboxOrder(t *testing.T) {
 	}
 }
 
+func TestStatesLogStaysSmall(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	s := openTestState(t, path)
+	for tries := range 200 {
+		if err := s.Put("tries", tries); err != nil {
+			t.Fatal(err)
+		}
+	}
+	requireState(t, s, 199, nil)
+	if log, err := os.Stat(path + "-wal"); err != nil || log.Size() > 300<<10 {
+		t.Errorf("the log is %+v: %v", log, err)
+	}
+}
+
 func TestStateOutlivesItsDirectory(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "state.db")
