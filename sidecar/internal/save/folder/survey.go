@@ -104,17 +104,17 @@ func (f *Folder) findCompanions(items []Item) {
 
 func (s surveyor) directory(f, old *File) {
 	dir, from := f.Entry.Dir, f.folder.from
-	in := Inputs{Disk: dir}
-	if old.sub != nil && old.sameGit(f) {
-		in.Index, in.Head = old.sub.from.Index, old.sub.from.Head
-	} else {
-		in.Index, in.Head = from.Index.Dir(f.Entry.Name), from.Head.Dir(f.Entry.Name)
-	}
 	if link := from.Index.File(f.Entry.Name); link != nil && link.Mode == gitops.ModeGitlink {
 		f.Index = link
 	}
 	if dir.Class.Top {
 		return
+	}
+	in := Inputs{Disk: dir}
+	if old.sub != nil && old.sameGit(f) {
+		in.Index, in.Head = old.sub.from.Index, old.sub.from.Head
+	} else {
+		in.Index, in.Head = from.Index.Dir(f.Entry.Name), from.Head.Dir(f.Entry.Name)
 	}
 	if f.sub = old.sub; f.sub == nil || f.sub.from != in {
 		f.sub = s.folder(old.sub, f.Path(), in)
